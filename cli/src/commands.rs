@@ -1,0 +1,112 @@
+//! What each subcommand does.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use epl_connectors::{Decoded, Error, Round};
+use timely_epl::time::Micros;
+
+use crate::args::{Command, Destinations, Job};
+use crate::problems::Problems;
+use crate::runner::{Chunks, Run};
+use crate::session::Session;
+use crate::sinks::Sinks;
+use crate::{Console, Status, UsageError, summary};
+
+pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
+    match &command {
+        Command::Run { job, .. } | Command::Bench(job) if job.inputs.is_empty() => {
+            bail!(UsageError("there is no input: give --input FILE, or --input - for standard input".into()))
+        }
+        Command::Run { job, destinations } => run_program(job, destinations, stdout, console),
+        Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
+        Command::Check(job) => {
+            let queries = Session::open(job, console)?.plan.queries.len();
+            console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
+            Ok(Status::Success)
+        }
+        Command::Explain(job) => {
+            stdout.write_all(Session::open(job, console)?.plan.to_string().as_bytes())?;
+            Ok(stdout.flush().map(|()| Status::Success)?)
+        }
+    }
+}
+
+fn run_program(
+    job: &Job,
+    destinations: &Destinations,
+    stdout: Box<dyn Write + Send>,
+    console: &Console,
+) -> Result<Status> {
+    let Session { plan, inputs, workers, until } = Session::open(job, console)?;
+    let sources = inputs.describe();
+    let (files, live) = inputs.into_sources(&plan)?;
+    let (sinks, rejects) = Sinks::create(job, destinations, &plan, stdout)?;
+    let files = Arc::new(files);
+    let names = sources.iter().map(|source| source.0.clone()).collect();
+    let problems = Problems::new(plan.clone(), names, files.clone(), rejects, console.clone());
+    let outcome =
+        Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems }.execute()?;
+    summary::write(&plan, until, &sources, &outcome, console)?;
+    Ok(outcome.problems.status())
+}
+
+/// Input that has been parsed, each chunk with its least time.
+struct Parsed(Vec<(Micros, Decoded)>);
+
+impl Chunks for Parsed {
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    fn least_time(&self, chunk: usize) -> Micros {
+        self.0[chunk].0
+    }
+
+    fn load(&self, chunk: usize) -> Result<Decoded, Error> {
+        Ok(self.0[chunk].1.clone())
+    }
+}
+
+fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
+    const PASSES: usize = 5;
+    let Session { plan, inputs, workers, until } = session;
+    let names: Vec<String> = inputs.describe().into_iter().map(|source| source.0).collect();
+    let (files, live) = inputs.into_sources(&plan)?;
+    let load = |chunk| Ok((files.least_time(chunk), files.load(chunk)?));
+    let mut parsed = (0..files.chunk_count()).map(load).collect::<Result<Vec<_>, Error>>()?;
+    for source in live {
+        let mut watermark = Micros::MIN;
+        for round in source.start(workers, || ()) {
+            match round {
+                Round::Rows(decoded, next) => parsed.push((std::mem::replace(&mut watermark, next), decoded)),
+                Round::End(end) => end?,
+            }
+        }
+    }
+    parsed.sort_by_key(|chunk| chunk.0);
+    let (parsed, files) = (Arc::new(Parsed(parsed)), Arc::new(files));
+
+    let (mut best, mut last) = (f64::INFINITY, None);
+    for pass in 0..PASSES {
+        let console = if pass == 0 {
+            console.clone()
+        } else {
+            Console(Arc::new(std::sync::Mutex::new(Box::new(std::io::sink()))))
+        };
+        let problems = Problems::new(plan.clone(), names.clone(), files.clone(), None, console);
+        let run =
+            Run { plan: plan.clone(), workers, until, chunks: parsed.clone(), live: Vec::new(), sinks: None, problems };
+        let began = Instant::now();
+        last = Some(run.execute()?);
+        best = best.min(began.elapsed().as_secs_f64());
+    }
+    let outcome = last.expect("there was a pass");
+    let (events, rows) =
+        (outcome.intake.rows(), summary::printed_rows(&plan, &outcome.tallies).map(|query| query.1).sum::<u64>());
+    writeln!(stdout, r#"{{"events": {events}, "rows": {rows}, "events_per_second": {:.0}}}"#, events as f64 / best)?;
+    stdout.flush()?;
+    Ok(outcome.problems.status())
+}

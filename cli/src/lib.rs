@@ -1,0 +1,87 @@
+//! The `epl` command, as a library so that tests can run it in process.
+//!
+//! `args` is the command line, `session` turns it into a plan and open sources, `runner` drives those through
+//! timely workers, and `sinks`, `problems` and `summary` write what comes out.
+
+mod args;
+mod commands;
+mod problems;
+mod runner;
+mod session;
+mod sinks;
+mod summary;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use clap::Parser;
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// All input was used.
+    Success = 0,
+    /// An error stopped the run.
+    Failure = 1,
+    /// The command line is wrong.
+    Usage = 2,
+    /// The run finished, but some rows were rejected or late.
+    RowsRejected = 3,
+}
+
+impl From<Status> for std::process::ExitCode {
+    fn from(status: Status) -> Self {
+        (status as u8).into()
+    }
+}
+
+/// A fault in the command line that shows only once the program is known.
+#[derive(Debug)]
+struct UsageError(String);
+
+impl std::fmt::Display for UsageError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for UsageError {}
+
+/// Standard error. A message that cannot be written is dropped, since there is nowhere to say so.
+#[derive(Clone)]
+struct Console(Arc<Mutex<Box<dyn Write + Send>>>);
+
+impl Console {
+    fn say(&self, message: impl std::fmt::Display) {
+        _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(format!("{message}\n").as_bytes());
+    }
+}
+
+/// Runs the command line `arguments`, of which the first is the program's name.
+pub fn main(
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    mut stdout: Box<dyn Write + Send>,
+    stderr: Box<dyn Write + Send>,
+) -> Status {
+    let console = Console(Arc::new(Mutex::new(stderr)));
+    let outcome = match args::Cli::try_parse_from(arguments) {
+        Ok(cli) => commands::run(cli.command, stdout, &console),
+        Err(error) if error.use_stderr() => {
+            console.say(error.to_string().trim_end());
+            Ok(Status::Usage)
+        }
+        Err(help) => write!(stdout, "{help}").map(|()| Status::Success).map_err(Into::into),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Whoever reads the output has seen enough, as `head` has.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return Status::Success;
+        }
+        match error.downcast_ref::<timely_epl::Diagnostics>() {
+            Some(diagnostics) => console.say(diagnostics),
+            None => console.say(format_args!("error: {error:#}")),
+        }
+        if error.is::<UsageError>() { Status::Usage } else { Status::Failure }
+    })
+}

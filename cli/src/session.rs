@@ -1,0 +1,108 @@
+//! From a command line to a plan and its sources.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use epl_compiler::nearest_name;
+use epl_connectors::{Inputs, ReadOptions};
+use jiff::tz::TimeZone;
+use timely_epl::data::Position;
+use timely_epl::{Options, Plan, Source, Until, time};
+
+use crate::args::Job;
+use crate::{Console, UsageError};
+
+pub(crate) struct Session {
+    pub plan: Arc<Plan>,
+    pub inputs: Inputs,
+    pub workers: usize,
+    pub until: Until,
+}
+
+impl Session {
+    /// Compiles the program twice: to learn which fields it needs, and again with what the data says about them.
+    pub fn open(job: &Job, console: &Console) -> Result<Self> {
+        let zone = time::parse_zone(job.timezone.as_deref().unwrap_or("UTC")).map_err(UsageError)?;
+        let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &zone))?;
+        let sources = job.programs.iter().map(read_program).collect::<Result<Vec<_>>>()?;
+        let mut options = Options { only: job.only.clone(), timezone: job.timezone.clone(), ..Options::default() };
+        let mut program = timely_epl::compile_with(sources.clone(), &options)?;
+        check_names(job, &program.plan)?;
+
+        let workers =
+            job.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+        let read_options = ReadOptions {
+            time_field: job.time.clone(),
+            time_unit: job.time_unit,
+            zone,
+            lateness: job.lateness,
+            batch_rows: job.batch_size.map(usize::from),
+            threads: workers,
+        };
+        let inputs = Inputs::open(&job.inputs, &program.plan, read_options)?;
+        options.observed = inputs.observed(&program.plan);
+        if !options.observed.is_empty() {
+            program = timely_epl::compile_with(sources, &options)?;
+        }
+        if !program.warnings.is_empty() {
+            console.say(format_args!("{}\n", program.warnings));
+        }
+        Ok(Self { plan: program.plan, inputs, workers, until })
+    }
+}
+
+fn read_program(path: &std::path::PathBuf) -> Result<Source> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path).with_context(|| name.clone())?;
+    let text =
+        String::from_utf8(bytes).ok().with_context(|| format!("{name}: it is not UTF-8 text: save it as UTF-8"))?;
+    Ok(Source::new(name, text))
+}
+
+fn parse_until(text: &str, zone: &TimeZone) -> Result<Until, UsageError> {
+    let until = match (text.strip_prefix('+'), text.parse::<i64>()) {
+        (Some(duration), _) => time::parse_duration(duration).map(Until::After),
+        (None, Ok(millis)) => {
+            Ok(Until::Time(millis.saturating_mul(time::MILLISECOND).clamp(-time::LIMIT, time::LIMIT)))
+        }
+        (None, Err(_)) => time::parse_date_time(text.as_bytes(), zone).map(Until::Time).ok_or_else(|| {
+            "expected milliseconds, a date such as 2024-01-31T12:00:00, or a duration such as +5min".to_owned()
+        }),
+    };
+    until.map_err(|cause| UsageError(format!("--until {text}: {cause}")))
+}
+
+/// Fails unless `name` is among `known`. `what` is the kind of name, and `option` is where it was given.
+pub(crate) fn require_known<'a>(
+    option: &str,
+    what: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a String>,
+) -> Result<(), UsageError> {
+    let known: Vec<&str> = known.map(String::as_str).collect();
+    let hint = match nearest_name(name, known.iter().copied()) {
+        _ if known.contains(&name) => return Ok(()),
+        Some(near) => format!("; did you mean `{near}`?"),
+        None if (1..=12).contains(&known.len()) => format!("; it has `{}`", known.join("`, `")),
+        None => String::new(),
+    };
+    Err(UsageError(format!("{option}: the program has no {what} `{name}`{hint}")))
+}
+
+fn check_names(job: &Job, plan: &Plan) -> Result<()> {
+    if plan.queries.is_empty() {
+        bail!("the program has no query");
+    }
+    for name in job.only.iter().flatten() {
+        require_known("--only", "query", name, plan.queries.iter().map(|query| &query.name))?;
+    }
+    for name in job.inputs.iter().filter_map(|input| input.stream.as_ref()) {
+        require_known("--input", "input stream", name, plan.inputs().map(|input| &input.1.name))?;
+    }
+    if job.inputs.iter().filter(|input| input.is_stdin()).count() > 1 {
+        bail!(UsageError("--input: standard input can be read only once".into()));
+    } else if job.inputs.len() > Position::SOURCES {
+        bail!(UsageError(format!("--input: a run has at most {} sources", Position::SOURCES)));
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! What a run says on standard error when it ends.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use timely_epl::plan::{Kernel, LATE_STREAM, NodeId, Output, Purpose, QueryId, Trap};
+use timely_epl::time::{self, Micros, format_duration};
+use timely_epl::{Plan, Tally, Until};
+
+use crate::Console;
+use crate::runner::{Intake, Outcome};
+
+/// Lists longer than this are cut short.
+const LISTED: usize = 20;
+
+pub(crate) fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+fn rows(number: u64) -> String {
+    count(number, "row", "rows")
+}
+
+/// The tallies of each node, added up over the workers.
+fn by_node(tallies: &[Tally]) -> BTreeMap<NodeId, Tally> {
+    let mut totals: BTreeMap<NodeId, Tally> = BTreeMap::new();
+    for tally in tallies {
+        let total = totals.entry(tally.node).or_default();
+        total.events += tally.events;
+        total.rows += tally.rows;
+        total.pending_timeouts += tally.pending_timeouts;
+        total.has_open_window |= tally.has_open_window;
+        total.pending_until = total.pending_until.max(tally.pending_until);
+        tally.traps.iter().for_each(|(&trap, count)| *total.traps.entry(trap).or_default() += count);
+    }
+    totals
+}
+
+/// The number of rows of each printed query, in the order of the program.
+pub(crate) fn printed_rows(plan: &Plan, tallies: &[Tally]) -> impl Iterator<Item = (QueryId, u64)> {
+    let printed = |(node, tally): (NodeId, Tally)| {
+        plan.nodes[node]
+            .outputs
+            .iter()
+            .find_map(|output| if let Output::Print(query) = output { Some((*query, tally.rows)) } else { None })
+    };
+    by_node(tallies).into_iter().filter_map(printed).collect::<BTreeMap<_, _>>().into_iter()
+}
+
+fn say_list(console: &Console, lines: Vec<String>, what: &str) {
+    lines.iter().take(LISTED).for_each(|line| console.say(line));
+    if lines.len() > LISTED {
+        console.say(format_args!("... and {} more {what}", lines.len() - LISTED));
+    }
+}
+
+/// `sources` are the name of each source, and how its times were read.
+pub(crate) fn write(
+    plan: &Plan,
+    until: Until,
+    sources: &[(String, String)],
+    outcome: &Outcome,
+    console: &Console,
+) -> Result<()> {
+    let Outcome { intake, tallies, problems } = outcome;
+    let timed = sources.iter().filter(|source| !source.1.is_empty());
+    say_list(console, timed.map(|(name, times)| format!("{name}: time is {times}")).collect(), "sources");
+    console.say(format_args!("read {}", count(intake.rows(), "event", "events")));
+    let printed =
+        printed_rows(plan, tallies).map(|(query, count)| format!("{}: {}", plan.queries[query].name, rows(count)));
+    say_list(console, printed.collect(), "queries");
+
+    let totals = by_node(tallies);
+    let mut notes = input_notes(plan, until, intake);
+    totals.iter().for_each(|(&node, tally)| notes.extend(node_notes(plan, node, tally)));
+    say_list(console, notes, "notes");
+    pending(&totals, until, intake).into_iter().for_each(|note| console.say(note));
+    if problems.late > 0 {
+        let needed = format_duration(problems.needed_lateness).replace(' ', "");
+        console.say(format_args!("{} came too late; --lateness {needed} would have been enough", rows(problems.late)));
+    }
+    if problems.rejected > 0 {
+        console.say(format_args!("{} rejected", rows(problems.rejected)));
+    }
+    if problems.has_unshown() {
+        console.say("only the first are named above; --rejects FILE keeps them all");
+    }
+    match intake.mismatched_fields(plan) {
+        Some(mismatch) => bail!(mismatch),
+        None => Ok(()),
+    }
+}
+
+fn input_notes(plan: &Plan, until: Until, intake: &Intake) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Some(example) = &intake.counts.unread_example {
+        notes.push(format!("note: no query reads the stream of {}, such as `{example}`", rows(intake.counts.unread)));
+    }
+    for (id, stream, _) in
+        plan.inputs().filter(|(_, s, _)| !s.readers.is_empty() && !s.is_written && s.name != LATE_STREAM)
+    {
+        if intake.counts.read.get(&id).is_none_or(|&count| count == 0) {
+            notes.push(format!(
+                "warning: stream `{0}` had no events; a file is given to it with --input {0}=FILE",
+                stream.name
+            ));
+        }
+        notes.extend(
+            intake
+                .null_fields(plan, id)
+                .map(|field| format!("warning: `{field}` was null in every event of `{}`", stream.name)),
+        );
+    }
+    if let Until::Time(stop) = until
+        && intake.counts.latest.is_some_and(|latest| latest > stop)
+    {
+        notes.push(format!("note: the events after --until, which is {}, were not used", time::format_time(stop)));
+    }
+    for query in plan.queries.iter().filter(|_| intake.rows() > 1) {
+        if let Some(within) = query.needs_span.filter(|&within| within < intake.grain) {
+            let (within, grain) = (format_duration(within), format_duration(intake.grain));
+            notes.push(format!(
+                "warning: {}: WITHIN is {within}, but all times are multiples of {grain}, so one event never follows \
+                 another soon enough; raise WITHIN, or add ORDERED to follow the order of the input",
+                query.name
+            ));
+        }
+    }
+    notes
+}
+
+fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
+    let (name, mut notes) = (&plan.nodes[node].name, Vec::new());
+    if let (Kernel::Suppress(suppress), dropped @ 1..) =
+        (&plan.nodes[node].kernel, tally.events.saturating_sub(tally.rows))
+    {
+        notes.push(match suppress.purpose {
+            Purpose::Duplicates => format!("{name}: dropped {}", count(dropped, "duplicate", "duplicates")),
+            Purpose::Throttle => format!("{name}: THROTTLE held back {}", rows(dropped)),
+        });
+    }
+    for (trap, &number) in &tally.traps {
+        let events = count(number, "event", "events");
+        notes.push(match trap {
+            Trap::OnTick => format!(
+                "warning: {name}: {events} fell exactly on a tick, and so in neither the window that ends there nor the \
+                 one that starts there; add ORDERED to put each in the one that starts"
+            ),
+            Trap::CountedTwice => format!(
+                "warning: {name}: {events} fell between a tick and its copy 1 ms later, and so in two windows; use one \
+                 timer and ORDERED"
+            ),
+            Trap::Tie => format!(
+                "warning: {name}: {}, an event was passed over only because it had the same time as its neighbour in \
+                 the pattern; add ORDERED to follow the order of the input",
+                count(number, "time", "times")
+            ),
+        });
+    }
+    notes
+}
+
+fn pending(totals: &BTreeMap<NodeId, Tally>, until: Until, intake: &Intake) -> Option<String> {
+    let due: Micros = totals.values().filter_map(|tally| tally.pending_until).max()?;
+    let timeouts = totals.values().map(|tally| tally.pending_timeouts).sum();
+    let windows = totals.values().filter(|tally| tally.has_open_window).count() as u64;
+    let kinds = [(windows, "window", "windows"), (timeouts, "timeout", "timeouts")];
+    let kinds: Vec<String> = kinds.iter().filter(|kind| kind.0 > 0).map(|kind| count(kind.0, kind.1, kind.2)).collect();
+    let cure = match intake.counts.latest.filter(|_| !matches!(until, Until::Time(_))) {
+        Some(latest) => format!("+{}", format_duration(due - latest).replace(' ', "")),
+        None => time::format_time(due),
+    };
+    Some(format!("note: {} still pending when the clock stopped; --until {cure} would fire them", kinds.join(" and ")))
+}

@@ -1,0 +1,115 @@
+//! Cuts a byte stream into chunks of whole records, which can then be parsed on any thread.
+
+use std::io::{self, ErrorKind, Read};
+
+use memchr::{memchr, memchr_iter, memrchr};
+
+use crate::format::{Format, csv};
+
+/// The size of a chunk: large enough to spread the cost of a round, and small enough to stay in cache.
+const CHUNK_BYTES: usize = 256 << 10;
+/// The longest record that is read.
+const LONGEST_RECORD: usize = 16 << 20;
+
+pub(crate) struct Chunk {
+    pub bytes: Vec<u8>,
+    pub place: ChunkPlace,
+}
+
+/// Where a chunk lies in its source.
+#[derive(Clone, Copy)]
+pub(crate) struct ChunkPlace {
+    pub offset: u64,
+    pub length: usize,
+    pub first_line: u64,
+}
+
+pub(crate) struct Chunker {
+    reader: Box<dyn Read + Send>,
+    buffer: Vec<u8>,
+    /// The part of the buffer that has been read and not given out.
+    unread: std::ops::Range<usize>,
+    offset: u64,
+    line: u64,
+    has_ended: bool,
+    /// The delimiter, if a quoted field can hold a line break.
+    csv_delimiter: Option<u8>,
+    most_rows: Option<usize>,
+}
+
+impl Chunker {
+    pub fn new(reader: Box<dyn Read + Send>) -> Self {
+        Self {
+            reader,
+            buffer: Vec::new(),
+            unread: 0..0,
+            offset: 0,
+            line: 1,
+            has_ended: false,
+            csv_delimiter: None,
+            most_rows: None,
+        }
+    }
+
+    pub fn frame_as(&mut self, format: &Format, most_rows: Option<usize>) {
+        self.csv_delimiter = if let Format::Csv(header) = format { Some(header.delimiter) } else { None };
+        self.most_rows = most_rows;
+    }
+
+    /// Waits until `measure` gives a length for the unread bytes, and shows that many. It is told whether there are
+    /// no more to come. An empty result is the end of the source.
+    pub fn peek(&mut self, measure: impl Fn(&[u8], bool) -> Option<usize>) -> io::Result<&[u8]> {
+        loop {
+            let unread = &self.buffer[self.unread.clone()];
+            if let Some(length) = measure(unread, self.has_ended).or(self.has_ended.then_some(unread.len())) {
+                return Ok(&self.buffer[self.unread.start..][..length]);
+            }
+            if unread.len() > LONGEST_RECORD {
+                return Err(io::Error::other(format!(
+                    "line {} is longer than {} MiB",
+                    self.line,
+                    LONGEST_RECORD >> 20
+                )));
+            }
+            self.fill()?;
+        }
+    }
+
+    /// Passes over `length` bytes.
+    pub fn consume(&mut self, length: usize) -> ChunkPlace {
+        let place = ChunkPlace { offset: self.offset, length, first_line: self.line };
+        self.line += memchr_iter(b'\n', &self.buffer[self.unread.start..][..length]).count() as u64;
+        self.offset += length as u64;
+        self.unread.start += length;
+        place
+    }
+
+    /// Reads once, so that a quiet pipe yields what it has.
+    fn fill(&mut self) -> io::Result<()> {
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        self.buffer.resize(self.unread.end + CHUNK_BYTES, 0);
+        match self.reader.read(&mut self.buffer[self.unread.end..]) {
+            Ok(count) => (self.unread.end, self.has_ended) = (self.unread.end + count, count == 0),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+        let (delimiter, most_rows) = (self.csv_delimiter, self.most_rows);
+        let whole_records = |bytes: &[u8], is_final: bool| {
+            if most_rows.is_none() && (delimiter.is_none() || memchr(b'"', bytes).is_none()) {
+                return memrchr(b'\n', bytes).map(|at| at + 1);
+            }
+            let next = |&at: &usize| match delimiter.filter(|_| at < bytes.len()) {
+                Some(delimiter) => Some(at + csv::frame(&bytes[at..], delimiter, is_final)?.length),
+                None => Some(at + memchr(b'\n', &bytes[at..])? + 1),
+            };
+            std::iter::successors(next(&0), next).take(most_rows.unwrap_or(usize::MAX)).last()
+        };
+        let bytes = self.peek(whole_records)?.to_vec();
+        Ok((!bytes.is_empty()).then(|| Chunk { place: self.consume(bytes.len()), bytes }))
+    }
+}

@@ -1,0 +1,206 @@
+//! Parses a chunk into column batches. A row that does not fit is set aside whole, with its cause.
+
+use std::collections::BTreeMap;
+
+use compact_str::CompactString;
+use epl_compiler::Value;
+use epl_compiler::plan::{END_TIME, START_TIME, STREAM_NAME, StreamId};
+use epl_compiler::time::{Micros, to_millis};
+use timely_epl::Events;
+use timely_epl::data::{Batch, Column, Position};
+
+use crate::chunker::Chunk;
+use crate::format::{Record, json};
+use crate::layout::{Layout, Origin, Target};
+use crate::times::Written;
+
+/// An input row that was not used.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct BadRow {
+    /// Its source and line.
+    pub position: Position,
+    /// Why it was not used.
+    pub cause: String,
+    /// The row as it was written.
+    pub text: String,
+    /// If it came too late, how far it was behind the latest event before it.
+    pub lateness: Option<Micros>,
+}
+
+/// How many rows a source has had.
+#[derive(Clone, Debug, Default)]
+pub struct RowCounts {
+    /// The events of each stream that a query reads.
+    pub read: BTreeMap<StreamId, u64>,
+    /// The rows of other streams.
+    pub unread: u64,
+    /// The name of one such stream.
+    pub unread_example: Option<String>,
+    /// The end of the latest event of any stream.
+    pub latest: Option<Micros>,
+}
+
+impl RowCounts {
+    /// Adds `other` to these.
+    pub fn add(&mut self, other: &RowCounts) {
+        other.read.iter().for_each(|(&stream, count)| *self.read.entry(stream).or_default() += count);
+        self.unread += other.unread;
+        self.unread_example = self.unread_example.iter().chain(&other.unread_example).min().cloned();
+        self.latest = self.latest.max(other.latest);
+    }
+}
+
+/// What a chunk held.
+#[derive(Clone, Default)]
+pub struct Decoded {
+    /// A batch for each stream.
+    pub events: Vec<Events>,
+    /// The rows that were not used.
+    pub bad_rows: Vec<BadRow>,
+    /// The rows that were.
+    pub counts: RowCounts,
+}
+
+struct Builder {
+    /// Empty until an event has a start of its own.
+    starts: Vec<Micros>,
+    ends: Vec<Micros>,
+    positions: Vec<Position>,
+    columns: Vec<Column>,
+}
+
+impl Builder {
+    fn new(target: &Target, capacity: usize) -> Self {
+        let columns = target.fields.iter().map(|(field, _)| Column::with_capacity(field.ty, capacity)).collect();
+        Self {
+            starts: Vec::new(),
+            ends: Vec::with_capacity(capacity),
+            positions: Vec::with_capacity(capacity),
+            columns,
+        }
+    }
+
+    #[inline]
+    fn push_fields(
+        &mut self,
+        layout: &Layout,
+        target: &Target,
+        record: &Record<'_>,
+        is_utf8: bool,
+    ) -> Result<(), String> {
+        for ((field, origin), column) in target.fields.iter().zip(&mut self.columns) {
+            let pushed = match *origin {
+                Origin::Slot(slot) if field.is_timestamp => {
+                    timestamp(layout, record, slot).map(|millis| column.push(millis))
+                }
+                Origin::Slot(slot) => record.cell(slot).push_to(column, field.ty, is_utf8),
+                Origin::Record => whole_record(layout, record).map(|map| column.push(map)),
+                Origin::Nowhere => Ok(column.push_null()),
+            };
+            pushed.map_err(|cause| format!("`{}`: {cause}", field.name))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_times(&mut self, (start, end): (Micros, Micros), position: Position) {
+        if start != end || !self.starts.is_empty() {
+            self.starts.extend_from_slice(&self.ends[self.starts.len()..]);
+            self.starts.push(start);
+        }
+        self.ends.push(end);
+        self.positions.push(position);
+    }
+
+    fn finish(mut self) -> Batch {
+        self.undo_row();
+        let batch = Batch::new(self.ends, self.positions, self.columns);
+        if self.starts.is_empty() { batch } else { batch.with_starts(self.starts) }
+    }
+
+    fn undo_row(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.truncate(self.ends.len()));
+    }
+}
+
+fn timestamp(layout: &Layout, record: &Record<'_>, slot: usize) -> Result<Value, String> {
+    let unit = layout.time_fields.iter().find(|field| field.slot == slot).and_then(|field| field.unit);
+    let cell = Some(record.cell(slot)).filter(|cell| !cell.is_null());
+    Ok(cell.map(|cell| Written::read(cell, &layout.zone)).transpose()?.map(|time| to_millis(time.micros(unit))).into())
+}
+
+fn whole_record(layout: &Layout, record: &Record<'_>) -> Result<Value, String> {
+    let fields: Vec<(CompactString, Value)> = match &layout.reader {
+        crate::format::Reader::Csv(header) => {
+            let value = |slot| if record.cell(slot).is_null() { Ok(Value::Null) } else { record.cell(slot).value() };
+            header
+                .names
+                .iter()
+                .enumerate()
+                .map(|(slot, name)| Ok((name.into(), value(slot)?)))
+                .collect::<Result<_, String>>()?
+        }
+        crate::format::Reader::JsonLines(_) => {
+            let entry = |(name, text): (_, &str)| Ok((CompactString::from(name), json::value(text.as_bytes(), 0)?));
+            json::entries(record.text)?.into_iter().map(entry).collect::<Result<_, String>>()?
+        }
+    };
+    Ok(Value::Map(
+        fields.into_iter().filter(|field| ![STREAM_NAME, START_TIME, END_TIME].contains(&field.0.as_str())).collect(),
+    ))
+}
+
+pub(crate) fn bad_row(layout: &Layout, record: &Record<'_>, cause: String) -> BadRow {
+    let text = String::from_utf8_lossy(record.text).into_owned();
+    BadRow { position: Position::new(layout.source, record.line), cause, text, lateness: None }
+}
+
+/// `admit` is asked about each good row in turn, with its end and whether a query reads it.
+#[inline]
+pub(crate) fn decode(
+    layout: &Layout,
+    chunk: &Chunk,
+    mut admit: impl FnMut(&Record<'_>, Micros, bool) -> bool,
+) -> Decoded {
+    let is_utf8 = str::from_utf8(&chunk.bytes).is_ok();
+    let mut capacity = memchr::memchr_iter(b'\n', &chunk.bytes).count() + 1;
+    let (mut builders, mut decoded) =
+        (layout.targets.iter().map(|_| None).collect::<Vec<Option<Builder>>>(), Decoded::default());
+    let counts = &mut decoded.counts;
+    layout.reader.for_each(chunk, None, |record| {
+        let mut read = || {
+            let heading = layout.heading(&record)?;
+            if heading.as_ref().is_none_or(|heading| layout.targets[heading.target].stream.is_none()) {
+                counts.unread += 1;
+                counts.unread_example.get_or_insert_with(|| layout.stream_name(&record));
+            }
+            let Some(heading) = heading else { return Ok(()) };
+            let target = &layout.targets[heading.target];
+            let times = match layout.times(&record, &heading) {
+                Err(_) if target.stream.is_none() => return Ok(()),
+                times => times?,
+            };
+            // The first stream of a chunk is usually its only one.
+            let builder =
+                builders[heading.target].get_or_insert_with(|| Builder::new(target, std::mem::take(&mut capacity)));
+            let pushed = builder.push_fields(layout, target, &record, is_utf8);
+            if pushed.is_ok() && admit(&record, times.1, target.stream.is_some()) {
+                builder.push_times(times, Position::new(layout.source, record.line));
+            } else {
+                builder.undo_row();
+            }
+            pushed
+        };
+        if let Err(cause) = read() {
+            decoded.bad_rows.push(bad_row(layout, &record, cause));
+        }
+    });
+    for (target, builder) in
+        layout.targets.iter().zip(builders).filter_map(|(target, builder)| Some((target, builder?)))
+    {
+        counts.read.extend(target.stream.map(|stream| (stream, builder.ends.len() as u64)));
+        counts.latest = counts.latest.max(builder.ends.iter().copied().max());
+        decoded.events.push(Events::new(target.stream, builder.finish()));
+    }
+    decoded
+}

@@ -1,0 +1,144 @@
+//! Regular files, as chunks in order of their least time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::Mutex;
+use std::thread;
+
+use epl_compiler::time::Micros;
+use timely_epl::data::Position;
+
+use crate::Error;
+use crate::chunker::{Chunk, ChunkPlace, Chunker};
+use crate::decode::{Decoded, decode};
+use crate::layout::Layout;
+use crate::source::Source;
+use crate::survey::{Survey, Surveyor};
+use crate::times::Written;
+
+/// A chunk, with its least number and least date in each time field.
+pub(crate) type SurveyedChunk = (ChunkPlace, Vec<(usize, Written)>);
+
+/// Surveys a whole file. The threads take turns to read, and parse side by side.
+pub(crate) fn survey(
+    surveyor: &Surveyor,
+    chunker: Chunker,
+    threads: usize,
+) -> io::Result<(Survey, Vec<SurveyedChunk>)> {
+    let (chunker, all) = (Mutex::new(chunker), Mutex::new((surveyor.empty(), Vec::new())));
+    let survey_next = || -> io::Result<bool> {
+        let Some(chunk) = chunker.lock().expect("no other reader panicked").next_chunk()? else { return Ok(false) };
+        let survey = surveyor.survey(&chunk, u64::MAX);
+        let least =
+            survey.times.iter().enumerate().flat_map(|(field, census)| census.least().map(move |time| (field, time)));
+        let mut all = all.lock().expect("no other reader panicked");
+        all.1.push((chunk.place, least.collect()));
+        all.0.absorb(survey);
+        Ok(true)
+    };
+    let survey_rest = || -> io::Result<()> {
+        while survey_next()? {}
+        Ok(())
+    };
+    // A file of one chunk is not worth starting threads for.
+    if survey_next()? && survey_next()? {
+        thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(survey_rest)).collect();
+            survey_rest()
+                .and(helpers.into_iter().try_for_each(|helper| helper.join().expect("no other reader panicked")))
+        })?;
+    }
+    let (survey, mut chunks) = all.into_inner().expect("no reader panicked");
+    chunks.sort_by_key(|chunk: &SurveyedChunk| chunk.0.offset);
+    Ok((survey, chunks))
+}
+
+struct Opened {
+    source: Source,
+    layout: Layout,
+    /// In the order of the file.
+    chunks: Vec<ChunkPlace>,
+}
+
+/// The regular files of a run. A file in any order, even newest first, is served in an order in which the least
+/// time of the next chunk is a watermark.
+#[derive(Default)]
+pub struct Files {
+    /// By the source's number.
+    files: BTreeMap<usize, Opened>,
+    /// The least time, the source and the index of each chunk, in that order.
+    schedule: Vec<(Micros, usize, usize)>,
+    /// The rows of the chunk that [`Files::row_text`] read last.
+    recent: Mutex<(Option<(usize, usize)>, BTreeMap<u64, String>)>,
+}
+
+impl Files {
+    pub(crate) fn add(&mut self, source: Source, layout: Layout, chunks: Vec<(ChunkPlace, Option<Micros>)>) {
+        // A chunk that has only bad rows is read next to the one before it.
+        let mut least = Micros::MIN;
+        for (index, chunk) in chunks.iter().enumerate() {
+            least = chunk.1.unwrap_or(least);
+            self.schedule.push((least, source.number, index));
+        }
+        self.files
+            .insert(source.number, Opened { source, layout, chunks: chunks.iter().map(|chunk| chunk.0).collect() });
+    }
+
+    pub(crate) fn finish(&mut self) {
+        self.schedule.sort();
+    }
+
+    /// The number of chunks.
+    pub fn chunk_count(&self) -> usize {
+        self.schedule.len()
+    }
+
+    /// No event of this chunk, or of a later one, ends before this.
+    pub fn least_time(&self, chunk: usize) -> Micros {
+        self.schedule[chunk].0
+    }
+
+    /// Reads and parses one chunk.
+    pub fn load(&self, chunk: usize) -> Result<Decoded, Error> {
+        let (least, source, index) = self.schedule[chunk];
+        let (file, mut is_as_surveyed) = (&self.files[&source], true);
+        let decoded = decode(&file.layout, &file.read(index)?, |_, end, _| {
+            is_as_surveyed &= end >= least;
+            true
+        });
+        if is_as_surveyed { Ok(decoded) } else { Err(file.source.error("it changed while it was being read")) }
+    }
+
+    /// The text of the row at `position`, if that is in one of these files.
+    pub fn row_text(&self, position: Position) -> Option<String> {
+        let file = self.files.get(&position.source())?;
+        let index = file.chunks.partition_point(|chunk| chunk.first_line <= position.line()).checked_sub(1)?;
+        let (key, rows) = &mut *self.recent.lock().ok()?;
+        if key.replace((position.source(), index)) != Some((position.source(), index)) {
+            rows.clear();
+            let keep = |record: crate::format::Record<'_>| {
+                _ = rows.insert(record.line, String::from_utf8_lossy(record.text).into())
+            };
+            file.layout.reader.for_each(&file.read(index).ok()?, Some(0), keep);
+        }
+        rows.get(&position.line()).cloned()
+    }
+}
+
+impl Opened {
+    /// The file is opened for each chunk, so that a run can have more files than the system lets it keep open.
+    fn read(&self, index: usize) -> Result<Chunk, Error> {
+        let (place, path) = (self.chunks[index], self.source.regular_path.as_ref().expect("it is a regular file"));
+        let mut bytes = Vec::with_capacity(place.length);
+        let read = File::open(path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(place.offset))?;
+            file.take(place.length as u64).read_to_end(&mut bytes)
+        });
+        match read {
+            Ok(length) if length == place.length => Ok(Chunk { bytes, place }),
+            Ok(_) => Err(self.source.error("it changed while it was being read")),
+            Err(error) => Err(self.source.error(error)),
+        }
+    }
+}

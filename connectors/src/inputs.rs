@@ -1,0 +1,218 @@
+//! The sources of a run, from opening them to having them ready for a plan.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use epl_compiler::plan::{END_TIME, StreamId};
+use epl_compiler::time::Micros;
+use epl_compiler::{Observed, Plan, Type};
+use jiff::tz::TimeZone;
+
+use crate::Error;
+use crate::cell::Kinds;
+use crate::chunker::{Chunk, Chunker};
+use crate::files::{self, Files, SurveyedChunk};
+use crate::layout::{Layout, Origin};
+use crate::live::Live;
+use crate::source::{Source, SourceSpec};
+use crate::survey::{Survey, Surveyor};
+use crate::times::TimeUnit;
+
+/// How sources are read.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// The field that holds the time, for streams that declare none.
+    pub time_field: Option<String>,
+    /// The unit of times that are numbers, if their size is not to decide.
+    pub time_unit: Option<TimeUnit>,
+    /// The zone of dates that name none.
+    pub zone: TimeZone,
+    /// How much disorder to wait for on live sources, in place of the streams' `WATERMARK`.
+    pub lateness: Option<Micros>,
+    /// The most rows in a batch, if fewer than a chunk holds.
+    pub batch_rows: Option<usize>,
+    /// How many threads parse one source.
+    pub threads: usize,
+}
+
+/// Sources that have been opened and surveyed.
+pub struct Inputs {
+    options: ReadOptions,
+    sources: Vec<Surveyed>,
+}
+
+struct Surveyed {
+    source: Source,
+    surveyor: Surveyor,
+    survey: Survey,
+    rest: Rest,
+}
+
+enum Rest {
+    File(Vec<SurveyedChunk>),
+    /// The chunks that have been read, and the reader of the others.
+    Live(Vec<Chunk>, Chunker),
+}
+
+impl Inputs {
+    /// Surveys each regular file, and reads each live source as far as its first event. `draft` is the program
+    /// compiled with no knowledge of the data, which says what fields it needs.
+    pub fn open(specs: &[SourceSpec], draft: &Plan, options: ReadOptions) -> Result<Self, Error> {
+        let mut sources = Vec::new();
+        for (number, spec) in specs.iter().enumerate() {
+            let (source, mut chunker) = Source::open(number, spec, options.batch_rows)?;
+            let surveyor =
+                Surveyor::new(Layout::new(&source, draft, &options, &BTreeMap::new())?, source.format.header());
+            let (survey, rest) = if source.regular_path.is_some() {
+                let (survey, chunks) =
+                    files::survey(&surveyor, chunker, options.threads).map_err(|e| source.error(e))?;
+                if let Some((line, cause)) =
+                    survey.first_fault.as_ref().filter(|_| survey.targets.iter().all(|t| t.rows == 0))
+                {
+                    return Err(source.error(format!("no row can be read; line {line}: {cause}")));
+                }
+                (survey, Rest::File(chunks))
+            } else {
+                /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
+                const PATIENCE: usize = 16;
+                let (mut survey, mut chunks) = (surveyor.empty(), Vec::new());
+                while survey.targets.iter().all(|target| target.rows == 0) && chunks.len() < PATIENCE {
+                    let Some(chunk) = chunker.next_chunk().map_err(|error| source.error(error))? else { break };
+                    survey = surveyor.survey(&chunk, 1);
+                    chunks.push(chunk);
+                }
+                (survey, Rest::Live(chunks, chunker))
+            };
+            sources.push(Surveyed { source, surveyor, survey, rest });
+        }
+        Ok(Self { options, sources })
+    }
+
+    /// What the compiler should know of each input stream.
+    pub fn observed(&self, draft: &Plan) -> BTreeMap<String, Observed> {
+        let mut findings: BTreeMap<StreamId, Findings> = BTreeMap::new();
+        self.sources.iter().for_each(|surveyed| surveyed.add_findings(&mut findings));
+        let usage = |stream: StreamId, name: &str| draft.streams[stream].fields.iter().find(|f| f.name == name)?.usage;
+        for (&stream, found) in &mut findings {
+            let resolve = |(name, kinds): (&String, &Kinds)| {
+                let ty = match usage(stream, name) {
+                    usage if !found.is_live => kinds.resolve(usage),
+                    Some(Type::Text) if found.observed.has_header => Type::Text,
+                    _ => Type::Any,
+                };
+                (name.clone(), ty)
+            };
+            found.observed.types = found.kinds.iter().map(resolve).collect();
+        }
+        // CSV cells that are compared with text are text, even if they all look like numbers.
+        let links = draft
+            .inputs()
+            .flat_map(|(id, _, input)| input.compared_with.iter().map(move |(a, b)| ((id, a), (b.0, &b.1))));
+        let links: Vec<_> = links.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
+        loop {
+            let is_text = |(stream, name)| {
+                findings.get(&stream).and_then(|f: &Findings| f.observed.types.get(name)) == Some(&Type::Text)
+            };
+            let is_untyped = |(stream, name): (StreamId, &String)| {
+                findings.get(&stream).is_some_and(|f| f.observed.has_header && f.kinds.contains_key(name))
+                    && usage(stream, name).is_none()
+            };
+            let Some(&(_, (stream, name))) = links.iter().find(|&&(a, b)| is_text(a) && !is_text(b) && is_untyped(b))
+            else {
+                break;
+            };
+            findings.entry(stream).and_modify(|found| _ = found.observed.types.insert(name.clone(), Type::Text));
+        }
+        findings.into_iter().map(|(stream, found)| (draft.streams[stream].name.clone(), found.observed)).collect()
+    }
+
+    /// The name of each source, and how its times are read.
+    pub fn describe(&self) -> Vec<(String, String)> {
+        let describe = |surveyed: &Surveyed| {
+            let mut ways = Vec::new();
+            for (field, census) in surveyed.surveyor.layout.time_fields.iter().zip(&surveyed.survey.times) {
+                ways.extend(census.unit().map(|unit| format!("`{}` in {}", field.name, field.unit.unwrap_or(unit))));
+                let zone = self.options.zone.iana_name().unwrap_or("the given zone");
+                ways.extend(
+                    (census.dates > 0).then(|| format!("`{}` as a date, in {zone} unless it names a zone", field.name)),
+                );
+            }
+            (surveyed.source.name.clone(), ways.join(" and "))
+        };
+        self.sources.iter().map(describe).collect()
+    }
+
+    /// The sources, ready to give the events that `plan` reads.
+    pub fn into_sources(self, plan: &Arc<Plan>) -> Result<(Files, Vec<Live>), Error> {
+        let (mut files, mut live) = (Files::default(), Vec::new());
+        for Surveyed { source, surveyor, survey, rest } in self.sources {
+            let fields = &surveyor.layout.time_fields;
+            let unit = |field: usize| fields[field].unit.or(survey.times[field].unit());
+            let units =
+                (0..fields.len()).filter_map(|field| Some((fields[field].name.clone(), unit(field)?))).collect();
+            let layout = Layout::new(&source, plan, &self.options, &units)?;
+            match rest {
+                Rest::File(chunks) => {
+                    let least = |(place, times): SurveyedChunk| {
+                        (place, times.iter().map(|(field, time)| time.micros(unit(*field))).min())
+                    };
+                    files.add(source, layout, chunks.into_iter().map(least).collect());
+                }
+                Rest::Live(read_ahead, chunker) => {
+                    let declared = layout
+                        .targets
+                        .iter()
+                        .filter_map(|target| plan.streams[target.stream?].input.as_ref()?.watermark);
+                    let lateness = self.options.lateness.or(declared.max()).unwrap_or(0);
+                    live.push(Live { source, layout, read_ahead, chunker, lateness, plan: plan.clone() });
+                }
+            }
+        }
+        files.finish();
+        Ok((files, live))
+    }
+}
+
+/// What all the sources of one stream have shown.
+struct Findings {
+    observed: Observed,
+    /// The fields that are there.
+    kinds: BTreeMap<String, Kinds>,
+    is_live: bool,
+}
+
+impl Surveyed {
+    fn add_findings(&self, findings: &mut BTreeMap<StreamId, Findings>) {
+        let (layout, header, is_live) =
+            (&self.surveyor.layout, self.source.format.header(), matches!(self.rest, Rest::Live(..)));
+        for ((target, survey), watched) in layout.targets.iter().zip(&self.survey.targets).zip(&self.surveyor.watched) {
+            let is_only_target = header.is_some() && layout.targets.len() == 2;
+            let Some(stream) = target.stream.filter(|_| survey.rows > 0 || is_live || is_only_target) else { continue };
+            let observed = Observed { names: Some(Vec::new()), has_header: true, ..Observed::default() };
+            let found = findings.entry(stream).or_insert(Findings { observed, kinds: BTreeMap::new(), is_live });
+            found.is_live |= is_live;
+            found.observed.has_header &= header.is_some();
+            found.observed.intervals |= survey.has_intervals || (is_live && layout.may_have_intervals(target));
+            found.observed.names =
+                found.observed.names.take().filter(|_| header.is_some() || !is_live).map(|mut names| {
+                    let more = header
+                        .into_iter()
+                        .flatten()
+                        .chain(&survey.names)
+                        .filter(|name| !name.is_empty() && *name != END_TIME);
+                    more.for_each(|name| names.extend((!names.contains(name)).then(|| name.clone())));
+                    names
+                });
+            for ((name, _), kinds) in
+                watched.iter().zip(&survey.kinds).filter(|(_, kinds)| kinds.is_present() || header.is_some())
+            {
+                found.kinds.entry(name.clone()).or_default().add(*kinds);
+            }
+            for (field, _) in
+                target.fields.iter().filter(|(_, origin)| header.is_some() && matches!(origin, Origin::Slot(_)))
+            {
+                found.kinds.entry(field.name.clone()).or_default();
+            }
+        }
+    }
+}

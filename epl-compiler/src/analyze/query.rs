@@ -1,0 +1,295 @@
+//! Checks one query, and gives each of its branches its share of the clauses.
+
+use super::bind::{Binder, Operand, Scope};
+use super::catalog::{Catalog, Wires};
+use super::{Context, Shape, branches};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::expr::Expr;
+use crate::limits;
+use crate::plan::{self, AggregateFunction, AliasId, AliasSet, Cardinality, Field, ROW_FIELDS, StreamId};
+use crate::scalar::Comparison;
+use crate::syntax::ast::{self, ExprKind, Name, Operator, Ties};
+use crate::time::Micros;
+use crate::value::Type;
+
+pub(crate) struct Query {
+    pub name: Name,
+    /// The name and stream of each alias.
+    pub aliases: Vec<(String, StreamId)>,
+    pub branches: Vec<Branch>,
+    pub columns: Vec<Field>,
+    /// The types of the `THROTTLE` key, which follows the columns in each branch's `select`.
+    pub throttle_key: Vec<Type>,
+    pub throttle: Option<Micros>,
+    pub within: Option<Micros>,
+    pub batchmode: Option<Span>,
+    pub ties: Ties,
+    /// Whether a row's start can differ from its end, in time or, where that matters, in event order.
+    pub has_length: bool,
+    /// Each `INTO`, and whether it drops repeated rows.
+    pub inserts: Vec<(plan::Insert, bool)>,
+}
+
+pub(crate) struct Branch {
+    pub shape: Shape,
+    /// For each key of `PARTITION BY`, its value for each alias of the branch.
+    pub partition: Vec<Vec<Expr>>,
+    /// The pieces of `WHERE` that must be true of the match, in order.
+    pub conditions: Vec<Expr>,
+    /// The pieces that say which events of a `!` or `^` alias qualify.
+    pub qualifiers: Vec<(AliasId, Expr)>,
+    pub group_by: Option<(AliasId, Vec<Expr>)>,
+    /// What `ExprKind::Aggregate` refers to.
+    pub aggregates: Vec<AggregateCall>,
+    pub select: Vec<Expr>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct AggregateCall {
+    pub alias: AliasId,
+    pub function: AggregateFunction,
+    pub arguments: Vec<Expr>,
+    pub ty: Type,
+}
+
+pub(super) fn bind(
+    syntax: &ast::Query,
+    wires: &Wires,
+    context: Context<'_>,
+    catalog: &mut Catalog,
+    problems: &mut Vec<Diagnostic>,
+) -> Query {
+    let shapes = shapes(syntax, problems);
+    let with_gap = |test: fn(Cardinality) -> bool| -> AliasSet {
+        shapes.iter().flat_map(|shape| &shape.gaps).filter(|gap| test(gap.cardinality)).map(|gap| gap.alias).collect()
+    };
+    let negated = with_gap(|cardinality| cardinality == Cardinality::Absent);
+    let pattern_has_kleene = !with_gap(|cardinality| cardinality != Cardinality::Absent).is_empty();
+
+    let (mut names, mut branches) = (Vec::new(), Vec::new());
+    for shape in &shapes {
+        let mut scope = Scope::default();
+        scope.pattern_has_kleene = pattern_has_kleene;
+        let mut binder =
+            Binder { context, catalog, problems, aliases: &syntax.from, streams: &wires.reads, shape, scope };
+        let partition: Vec<_> = syntax.partition_by.iter().map(|key| binder.partition_key(key)).collect();
+        let group_by = binder.group_by(&syntax.group_by);
+        let (conditions, qualifiers) = binder.conditions(syntax.condition.as_ref());
+        let mut select: Vec<Expr>;
+        (names, select) = binder.select(syntax, negated).into_iter().unzip();
+        match &syntax.throttle {
+            Some(throttle) if throttle.by.is_empty() => select.extend(partition.iter().map(|key| key[0].clone())),
+            Some(throttle) => {
+                let key: Vec<_> = throttle.by.iter().map(|key| binder.throttle_key(key, &names, &select)).collect();
+                select.extend(key);
+            }
+            None => {}
+        }
+        let aggregates = binder.scope.aggregates;
+        branches.push(Branch { shape: shape.clone(), partition, conditions, qualifiers, group_by, aggregates, select });
+    }
+    if shapes.is_empty() {
+        // The pattern is faulty. Readers of the query are still checked against its column names.
+        names = syntax.select.iter().flatten().map(|(expr, name)| short_name(expr, name, context)).collect();
+    }
+
+    let width = branches.first().map_or(names.len(), |branch| branch.select.len());
+    let type_of = |column: usize| branches.iter().fold(Type::Null, |ty, branch| ty.union(branch.select[column].ty));
+    let mut types: Vec<Type> = (0..width).map(type_of).collect();
+    for branch in &mut branches {
+        branch.select = branch.select.drain(..).zip(&types).map(|(expr, ty)| expr.cast(*ty)).collect();
+    }
+    let is_point =
+        |shape: &Shape| shape.aliases().only().is_some_and(|alias| !catalog.streams[wires.reads[alias]].intervals);
+    Query {
+        has_length: !shapes.iter().all(is_point) || (context.uses_event_order && !wires.writes.is_empty()),
+        name: wires.name.clone(),
+        aliases: syntax.from.iter().map(|alias| alias.name.text.clone()).zip(wires.reads.iter().copied()).collect(),
+        branches,
+        throttle_key: types.split_off(names.len()),
+        columns: names.into_iter().zip(types).map(|(name, ty)| Field::new(name, ty)).collect(),
+        throttle: syntax.throttle.as_ref().map(|throttle| throttle.period),
+        within: syntax.within.map(|within| within.0),
+        batchmode: syntax.batchmode,
+        ties: syntax.ties,
+        inserts: Vec::new(),
+    }
+}
+
+/// The pattern's branches, or none if `FROM` or `PATTERN` is faulty.
+fn shapes(syntax: &ast::Query, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
+    if let Some(extra) = syntax.from.get(limits::ALIASES) {
+        problems.push(Diagnostic::error(extra.name.span, format!("a query has at most {} aliases", limits::ALIASES)));
+        return Vec::new();
+    }
+    for (index, ast::Alias { name, .. }) in syntax.from.iter().enumerate() {
+        if let Some(first) = syntax.from[..index].iter().find(|first| first.name.text == name.text) {
+            problems.push(Diagnostic::duplicate("alias", &name.text, name.span, first.name.span));
+        }
+    }
+    let shapes = branches::expand(&syntax.pattern, &syntax.from).unwrap_or_else(|problem| {
+        problems.push(*problem);
+        Vec::new()
+    });
+    if syntax.within.is_none() && shapes.iter().any(|shape| shape.aliases().len() > 1) {
+        let error = Diagnostic::error(syntax.pattern.span, "this pattern needs a WITHIN");
+        problems.push(error.help("say how long a match may last, such as `WITHIN 10 min`, so that events can expire"));
+    }
+    for (id, ast::Alias { name, .. }) in syntax.from.iter().enumerate() {
+        if !shapes.is_empty() && !shapes.iter().any(|shape| shape.aliases().contains(id)) {
+            let warning = Diagnostic::warning(name.span, format!("`{}` is not in the pattern", name.text));
+            problems.push(warning.help("its fields are null, and conditions on it are left out"));
+        }
+    }
+    shapes
+}
+
+/// The name of a column, unless it clashes with another.
+fn short_name(expr: &ast::Expr, given: &Option<Name>, context: Context<'_>) -> String {
+    match (given, &expr.kind) {
+        (Some(name), _) => name.text.clone(),
+        (None, ExprKind::Path(path)) => dotted(&path[usize::from(path.len() > 1)..]),
+        (None, _) => expr.span.text(context.sources).to_owned(),
+    }
+}
+
+fn dotted(path: &[Name]) -> String {
+    path.iter().map(|name| name.text.as_str()).collect::<Vec<_>>().join(".")
+}
+
+impl Binder<'_> {
+    fn partition_key(&mut self, key: &Name) -> Vec<Expr> {
+        let mut path: Vec<&str> = key.text.split('.').collect();
+        // `PARTITION BY a.id` means the same as `PARTITION BY id`.
+        if path.len() > 1 && self.aliases.iter().any(|alias| alias.name.text == path[0]) {
+            path.remove(0);
+        }
+        let aliases = self.shape.plain.iter().copied().chain(self.shape.gap_set().iter());
+        let values: Vec<Expr> = aliases.map(|alias| self.event_field(alias, &path, key.span)).collect();
+        for other in &values[1..] {
+            let [first, other] = [&values[0], other].map(|value| Operand::new(value.clone(), key.span));
+            self.compare(Comparison::Equal, first, other);
+        }
+        values
+    }
+
+    fn group_by(&mut self, keys: &[ast::Expr]) -> Option<(AliasId, Vec<Expr>)> {
+        let mut bound = Vec::new();
+        for key in keys {
+            let lists = self.named(key).anywhere.intersection(self.shape.gap_set());
+            let alias = lists.iter().next();
+            self.scope.each = alias;
+            let expr = self.bind(key);
+            self.scope.each = None;
+            let Some(alias) = alias else { continue };
+            if lists.len() > 1 || *self.scope.grouped.get_or_insert(alias) != alias {
+                self.report(Diagnostic::error(key.span, "GROUP BY can split only one list"));
+            } else if !self.kleene_aliases().contains(alias) {
+                self.report(Diagnostic::error(key.span, "a negated alias has no events to group"));
+            } else if expr.is_stateful() {
+                self.report(Diagnostic::error(key.span, "GROUP BY cannot use state"));
+            }
+            bound.push(expr);
+        }
+        Some((self.scope.grouped?, bound))
+    }
+
+    /// `condition` without its tests on aliases that this branch lacks.
+    fn pruned(&self, condition: &ast::Expr) -> Option<ast::Expr> {
+        match &condition.kind {
+            ExprKind::Apply(operator @ (Operator::And | Operator::Or | Operator::Not), parts) => {
+                let mut kept: Vec<ast::Expr> = parts.iter().filter_map(|part| self.pruned(part)).collect();
+                if kept.len() == parts.len() || kept.len() > 1 {
+                    Some(ast::Expr::apply(operator.clone(), kept, condition.span))
+                } else {
+                    kept.pop()
+                }
+            }
+            _ => self.named(condition).anywhere.is_subset(self.shape.aliases()).then(|| condition.clone()),
+        }
+    }
+
+    /// Cuts `WHERE` at its `AND`s, into conditions on the match and qualifiers of `!` and `^` aliases.
+    fn conditions(&mut self, condition: Option<&ast::Expr>) -> (Vec<Expr>, Vec<(AliasId, Expr)>) {
+        let (mut conditions, mut qualifiers) = (Vec::new(), Vec::new());
+        let mut pieces: Vec<ast::Expr> = condition.and_then(|condition| self.pruned(condition)).into_iter().collect();
+        while let Some(piece) = pieces.pop() {
+            if let ExprKind::Apply(Operator::And, parts) = piece.kind {
+                pieces.extend(parts.into_iter().rev());
+                continue;
+            }
+            let named = self.named(&piece);
+            let gaps = named.outside_aggregates.intersection(self.shape.gap_set());
+            if gaps.len() > 1 || (gaps.len() == 1 && named.has_aggregate) {
+                let other = if gaps.len() > 1 { "another `!` or `^` alias" } else { "an aggregate" };
+                let name = gaps.iter().next().map_or("", |alias| &self.aliases[alias].name.text);
+                let message = format!("a condition that picks the events of `{name}` cannot also name {other}");
+                self.report(
+                    Diagnostic::error(piece.span, message).help("write it as separate conditions, joined by AND"),
+                );
+                continue;
+            }
+            self.scope.each = gaps.only();
+            let operand = self.operand(&piece);
+            let expr = self.condition(operand);
+            match self.scope.each.take() {
+                Some(_) if expr.writes_state() => {
+                    self.report(Diagnostic::error(piece.span, "a condition on a `!` or `^` alias cannot change state"));
+                }
+                Some(alias) => qualifiers.push((alias, expr)),
+                None => conditions.push(expr),
+            }
+        }
+        (conditions, qualifiers)
+    }
+
+    fn select(&mut self, query: &ast::Query, negated: AliasSet) -> Vec<(String, Expr)> {
+        let Some(items) = &query.select else {
+            if let [_] = self.aliases {
+                return self.catalog.read_all(self.streams[0], 0, query.span, self.context.options);
+            }
+            let shown = (0..self.aliases.len()).filter(|&alias| !negated.contains(alias));
+            return shown.map(|id| (self.aliases[id].name.text.clone(), self.read(id, &[], query.span))).collect();
+        };
+        let short: Vec<String> = items.iter().map(|(expr, name)| short_name(expr, name, self.context)).collect();
+        let mut columns: Vec<(String, Expr)> = Vec::new();
+        let span_of = |(expr, name): &(ast::Expr, Option<Name>)| name.as_ref().map_or(expr.span, |name| name.span);
+        for (item, name) in items.iter().zip(&short) {
+            let clashes =
+                short.iter().filter(|other| *other == name).count() > 1 || ROW_FIELDS.contains(&name.as_str());
+            let name = match item {
+                (ast::Expr { kind: ExprKind::Path(path), .. }, None) if clashes => match self.alias_of(path) {
+                    Some((alias, rest @ [_, ..])) => format!("{}.{}", self.aliases[alias].name.text, dotted(rest)),
+                    _ => dotted(path),
+                },
+                _ => name.clone(),
+            };
+            if let Some(first) = columns.iter().position(|column| column.0 == name) {
+                self.report(Diagnostic::duplicate("column", &name, span_of(item), span_of(&items[first])));
+            } else if ROW_FIELDS.contains(&name.as_str()) || name == plan::EVERY_FIELD {
+                self.report(Diagnostic::error(
+                    span_of(item),
+                    format!("every row has `{name}` already: choose another name"),
+                ));
+            }
+            columns.push((name, self.bind(&item.0)));
+        }
+        columns
+    }
+
+    /// A key of `THROTTLE` is one of the row's columns, or else a field of an alias.
+    fn throttle_key(&mut self, key: &Name, names: &[String], select: &[Expr]) -> Expr {
+        let expr = match names.iter().position(|name| *name == key.text) {
+            Some(column) => select[column].clone(),
+            None => {
+                let path = key.text.split('.').map(|text| Name { text: text.into(), span: key.span }).collect();
+                self.bind(&ast::Expr::leaf(ExprKind::Path(path), key.span))
+            }
+        };
+        if expr.is_stateful() {
+            self.report(Diagnostic::error(key.span, "a THROTTLE key cannot use state"))
+        } else {
+            expr
+        }
+    }
+}

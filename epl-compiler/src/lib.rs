@@ -1,0 +1,96 @@
+//! Compiles event-pattern queries into plans. It does no I/O and knows nothing of timely.
+//!
+//! ```text
+//!  text ── syntax ──▶ syntax tree ── analyze ──▶ branches ── planner ──▶ Plan ──▶ explain
+//!                                    names,      with typed  keys, ranges,
+//!                                    types       conditions  routes, stages
+//! ```
+//!
+//! Every choice of strategy is a field of the [`Plan`]. The engine only follows it.
+//!
+//! ```
+//! let program = epl_compiler::compile(
+//!     "CREATE QUERY retry SELECT a.user FROM login a, login b PATTERN a;b WHERE a.user = b.user WITHIN 1 min",
+//! )?;
+//! assert!(program.plan.to_string().contains("routed by user"));
+//! # Ok::<(), epl_compiler::Diagnostics>(())
+//! ```
+
+mod analyze;
+mod diagnostic;
+pub mod expr;
+mod limits;
+pub mod plan;
+mod planner;
+pub mod scalar;
+mod syntax;
+pub mod time;
+pub mod value;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use diagnostic::{Diagnostics, Source, nearest_name};
+pub use plan::Plan;
+pub use scalar::Functions;
+pub use value::{Type, Value};
+
+/// What a compilation may be told besides the program's text.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The Rust closures that the program may call.
+    pub functions: Functions,
+    /// The queries whose rows are wanted, or `None` for all. Queries that none of these depends on are left out.
+    pub only: Option<Vec<String>>,
+    /// The zone of dates that name none, or `None` for UTC.
+    pub timezone: Option<String>,
+    /// What is known of the data of each input stream, by name.
+    pub observed: BTreeMap<String, Observed>,
+}
+
+/// What a look at its data found out about an input stream.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// The type of each field that was looked for and found. Undeclared fields get these types.
+    pub types: BTreeMap<String, Type>,
+    /// The names of the fields that the data has, or `None` if it cannot be known in advance.
+    pub names: Option<Vec<String>>,
+    /// Whether the names are a header, so that every event has just those fields.
+    pub has_header: bool,
+    /// Whether an event may start before it ends.
+    pub intervals: bool,
+}
+
+/// A compiled program.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// What the engine runs.
+    pub plan: Arc<Plan>,
+    /// What is legal in the program, but likely to surprise its author.
+    pub warnings: Diagnostics,
+}
+
+/// Compiles one text with the default options.
+pub fn compile(text: &str) -> Result<Program, Diagnostics> {
+    compile_with(vec![Source::new("program", text)], &Options::default())
+}
+
+/// Compiles several files as one program.
+pub fn compile_with(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
+    let mut problems = Vec::new();
+    let statements = syntax::parse(&mut sources, &mut problems);
+    let sources: Arc<[Source]> = sources.into();
+    let check = |problems: &Vec<_>| Diagnostics::new(sources.clone(), problems.clone()).into_result();
+    let parsed_whole = check(&problems).is_ok();
+    let program = analyze::analyze(&statements, &sources, options, parsed_whole, &mut problems);
+    check(&problems)?;
+    let plan = Arc::new(planner::plan(program, options, &mut problems));
+    Ok(Program { plan, warnings: check(&problems)? })
+}
+
+/// The text of a caught panic.
+pub fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

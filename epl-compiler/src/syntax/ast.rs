@@ -1,0 +1,186 @@
+//! The syntax tree of a SODSQL program.
+
+use crate::diagnostic::Span;
+use crate::plan::Cardinality;
+use crate::scalar::{Arithmetic, Comparison};
+use crate::time::Micros;
+use crate::value::{Type, Value};
+
+/// A name, which may hold dots.
+#[derive(Clone, Debug)]
+pub(crate) struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Statement {
+    Stream(Stream),
+    Timer(Timer),
+    Function(Function),
+    Query(Box<Query>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stream {
+    pub name: Name,
+    pub fields: Vec<(Name, FieldType)>,
+    pub time: Option<Name>,
+    pub watermark: Option<Micros>,
+    /// The fields after `DEDUPLICATE BY`; none for a bare `DEDUPLICATE`.
+    pub deduplicate: Option<Vec<Name>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FieldType {
+    Plain(Type),
+    /// Read as a time, and held as milliseconds.
+    Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Timer {
+    pub name: Name,
+    pub period: (Micros, Span),
+    /// Milliseconds, or a date as text.
+    pub start: Option<(Value, Span)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub name: Name,
+    pub parameters: Vec<Name>,
+    pub body: Expr,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    pub name: Option<Name>,
+    /// The keyword `SELECT`, where messages about the whole query point.
+    pub span: Span,
+    /// `None` is `SELECT *`.
+    pub select: Option<Vec<(Expr, Option<Name>)>>,
+    pub from: Vec<Alias>,
+    pub partition_by: Vec<Name>,
+    pub pattern: Pattern,
+    pub group_by: Vec<Expr>,
+    pub condition: Option<Expr>,
+    pub within: Option<(Micros, Span)>,
+    pub batchmode: Option<Span>,
+    pub ties: Ties,
+    pub throttle: Option<Throttle>,
+    pub into: Vec<Into>,
+}
+
+/// What `;` makes of two events at one time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Ties {
+    /// Neither is before the other.
+    #[default]
+    Strict,
+    /// Each is before the other.
+    Extended,
+    /// Event order decides.
+    Ordered,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Alias {
+    pub name: Name,
+    pub stream: Name,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Throttle {
+    pub period: Micros,
+    pub by: Vec<Name>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Into {
+    pub stream: Name,
+    pub delay: Option<Delay>,
+    pub split: Option<Split>,
+    pub exactly_once: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Delay {
+    Fixed(Micros),
+    Column(Name),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Split {
+    pub count: (u64, Span),
+    pub field: Name,
+    pub only: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    pub kind: PatternKind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum PatternKind {
+    Plain(Name),
+    /// `!x` or `k^n`: the events in the stretch between its neighbours.
+    Gap(Name, Cardinality),
+    Sequence(Vec<Pattern>),
+    All(Vec<Pattern>),
+    Either(Vec<Pattern>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+    /// The height of this tree, which the parser limits so that every pass may recurse.
+    pub height: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ExprKind {
+    Literal(Value),
+    /// `a`, `a.x` or `a.x.y`.
+    Path(Vec<Name>),
+    /// The `*` of `count(*)`.
+    Star,
+    Apply(Operator, Vec<Expr>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Operator {
+    And,
+    Or,
+    Not,
+    Compare(Comparison),
+    Arithmetic(Arithmetic),
+    Negate,
+    IsNull,
+    /// The value, then the candidates.
+    In,
+    /// The value, then its two bounds.
+    Between,
+    /// Condition and result in pairs, then the result of `ELSE`.
+    Case,
+    /// `CASE x WHEN ...`: the value, then as for `Case` with a candidate in place of each condition.
+    Switch,
+    Cast(FieldType),
+    Call(Name),
+    /// `JAVA:a.b.Class:method(...)`; the name is `a.b.Class:method`.
+    JavaCall(Name),
+}
+
+impl Expr {
+    pub fn leaf(kind: ExprKind, span: Span) -> Self {
+        Self { kind, span, height: 1 }
+    }
+
+    pub fn apply(operator: Operator, arguments: Vec<Expr>, span: Span) -> Self {
+        let height = 1 + arguments.iter().map(|argument| argument.height).max().unwrap_or(0);
+        Self { kind: ExprKind::Apply(operator, arguments), span, height }
+    }
+}

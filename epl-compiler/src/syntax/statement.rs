@@ -1,0 +1,222 @@
+//! The grammar of statements, and recovery from one that does not parse.
+
+use super::ast::{Alias, Delay, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
+use super::lexer::{Kind, tokenize};
+use super::parser::{Parsed, Parser, fail};
+use crate::diagnostic::Diagnostic;
+use crate::value::Value;
+
+/// A query's optional clauses, in the order in which they are written.
+const CLAUSES: [&str; 9] =
+    ["PARTITION", "GROUP", "WHERE", "WITHIN", "BATCHMODE", "EXTENDED", "ORDERED", "THROTTLE", "INTO"];
+
+/// Parses the statements of one source. After an error it goes on at the next statement.
+pub(super) fn parse(source: usize, text: &str, problems: &mut Vec<Diagnostic>) -> Vec<Statement> {
+    let mut parser = Parser::new(tokenize(source, text, problems));
+    let mut statements = Vec::new();
+    loop {
+        while parser.eat(";") {}
+        if parser.peek().kind == Kind::End {
+            return statements;
+        }
+        let began = parser.at;
+        match parser.statement() {
+            Ok(statement) => statements.push(statement),
+            Err(problem) => {
+                problems.extend(problem.map(|problem| *problem));
+                parser.at = parser.at.max(began + 1);
+                while !parser.at_statement_end() || (parser.peek().is(";") && !parser.ahead(1).is("SELECT")) {
+                    parser.advance();
+                }
+            }
+        }
+    }
+}
+
+impl Parser<'_> {
+    fn at_statement_end(&self) -> bool {
+        self.peek().kind == Kind::End || self.peek().is_any(&["CREATE", ";"])
+    }
+
+    fn statement(&mut self) -> Parsed<Statement> {
+        let statement = if self.peek().is("SELECT") {
+            self.query(None)?
+        } else if !self.eat("CREATE") {
+            self.eat("SELECT");
+            return self.unexpected("a statement that starts with `CREATE` or `SELECT`");
+        } else if self.eat("QUERY") {
+            if self.peek().is("SELECT") && !self.ahead(1).is("SELECT") {
+                return self.unexpected("the query's name");
+            }
+            let name = self.dotted_name("the query's name")?;
+            self.eat("AS");
+            self.query(Some(name))?
+        } else if self.eat("STREAM") {
+            self.stream()?
+        } else if self.eat("TIMER") {
+            self.timer()?
+        } else if self.eat("FUNCTION") {
+            self.function_definition()?
+        } else {
+            return self.unexpected("`QUERY`, `STREAM`, `TIMER` or `FUNCTION`");
+        };
+        if self.at_statement_end() { Ok(statement) } else { self.unexpected("the end of the statement") }
+    }
+
+    /// The names after `BY`, or none if there is no `BY`.
+    fn by_list(&mut self, what: &str) -> Parsed<Vec<Name>> {
+        if self.eat("BY") { self.separated(",", |parser| parser.dotted_name(what)) } else { Ok(Vec::new()) }
+    }
+
+    fn stream(&mut self) -> Parsed<Statement> {
+        let name = self.dotted_name("the stream's name")?;
+        let fields = self.parenthesised(|parser| Ok((parser.dotted_name("a field name")?, parser.field_type()?)))?;
+        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None };
+        loop {
+            if stream.time.is_none() && self.eat("TIME") {
+                stream.time = Some(self.dotted_name("the field that holds the time")?);
+            } else if stream.watermark.is_none() && self.eat("WATERMARK") {
+                stream.watermark = Some(self.duration()?.0);
+            } else if stream.deduplicate.is_none() && self.eat("DEDUPLICATE") {
+                stream.deduplicate = Some(self.by_list("a field name")?);
+            } else {
+                return Ok(Statement::Stream(stream));
+            }
+        }
+    }
+
+    fn timer(&mut self) -> Parsed<Statement> {
+        let name = self.dotted_name("the timer's name")?;
+        self.expect("EVERY")?;
+        let period = self.duration()?;
+        let mut start = None;
+        if self.eat("START") {
+            let token = self.peek();
+            let value = match token.text.parse() {
+                Ok(millis) => Value::Int(millis),
+                Err(_) if token.kind == Kind::Text => token.unquoted().into(),
+                Err(_) => return self.unexpected("milliseconds, or a date such as '2024-01-31 12:00:00'"),
+            };
+            start = Some((value, self.advance().span));
+        }
+        Ok(Statement::Timer(Timer { name, period, start }))
+    }
+
+    fn function_definition(&mut self) -> Parsed<Statement> {
+        let name = self.name("the function's name")?;
+        let parameters = self.parenthesised(|parser| parser.name("a parameter name"))?;
+        self.expect("AS")?;
+        Ok(Statement::Function(Function { name, parameters, body: self.expression()? }))
+    }
+
+    fn query(&mut self, name: Option<Name>) -> Parsed<Statement> {
+        let span = self.peek().span;
+        self.expect("SELECT")?;
+        let column = |parser: &mut Self| {
+            let expr = parser.expression()?;
+            Ok((expr, if parser.eat("AS") { Some(parser.dotted_name("a column name")?) } else { None }))
+        };
+        let select = if self.eat("*") { None } else { Some(self.separated(",", column)?) };
+        if !self.eat("FROM") {
+            return self.unexpected(if select.is_some() { "`,`, `AS` or `FROM`" } else { "`FROM`" });
+        }
+        let from = self.separated(",", Self::alias)?;
+        let mut partition_by = Vec::new();
+        if self.eat("PARTITION") {
+            self.expect("BY")?;
+            partition_by = self.separated(",", |parser| parser.dotted_name("a field name"))?;
+        }
+        self.expect("PATTERN")?;
+        let pattern = self.pattern(&from)?;
+        let mut group_by = Vec::new();
+        if self.eat("GROUP") {
+            self.expect("BY")?;
+            group_by = self.separated(",", Self::expression)?;
+        }
+        let condition = if self.eat("WHERE") { Some(self.expression()?) } else { None };
+        let within = if self.eat("WITHIN") { Some(self.duration()?) } else { None };
+        let (batchmode, ties, throttle, into) = (None, Ties::Strict, None, Vec::new());
+        let mut query = Query {
+            name,
+            span,
+            select,
+            from,
+            partition_by,
+            pattern,
+            group_by,
+            condition,
+            within,
+            batchmode,
+            ties,
+            throttle,
+            into,
+        };
+        self.modes(&mut query)?;
+        if self.eat("THROTTLE") {
+            query.throttle = Some(Throttle { period: self.duration()?.0, by: self.by_list("a column name")? });
+        }
+        while self.eat("INTO") {
+            query.into.push(self.destination()?);
+        }
+        if self.peek().is_any(&CLAUSES) {
+            let error = Diagnostic::error(self.peek().span, format!("`{}` is out of place", self.peek().text));
+            return fail(error.help(
+                "the order is SELECT, FROM, PARTITION BY, PATTERN, GROUP BY, WHERE, WITHIN, BATCHMODE, \
+                 EXTENDED or ORDERED, THROTTLE, INTO",
+            ));
+        }
+        Ok(Statement::Query(Box::new(query)))
+    }
+
+    fn alias(&mut self) -> Parsed<Alias> {
+        let first = self.dotted_name("a stream")?;
+        if self.eat(":") {
+            return Ok(Alias { name: first, stream: self.dotted_name("a stream")? });
+        }
+        let next = self.peek();
+        let named = self.eat("AS") || (next.is_name() && !next.is_any(&["PATTERN", "PARTITION", "WHERE", "CREATE"]));
+        Ok(Alias { name: if named { self.name("an alias")? } else { first.clone() }, stream: first })
+    }
+
+    fn modes(&mut self, query: &mut Query) -> Parsed<()> {
+        loop {
+            let span = self.peek().span;
+            let ties = if self.eat("BATCHMODE") {
+                query.batchmode = Some(span);
+                continue;
+            } else if self.eat("EXTENDED") {
+                Ties::Extended
+            } else if self.eat("ORDERED") {
+                Ties::Ordered
+            } else {
+                return Ok(());
+            };
+            if query.ties != Ties::Strict {
+                return fail(Diagnostic::error(span, "a query takes one of EXTENDED and ORDERED"));
+            }
+            query.ties = ties;
+        }
+    }
+
+    fn destination(&mut self) -> Parsed<Into> {
+        let stream = self.dotted_name("a stream")?;
+        let mut into = Into { stream, delay: None, split: None, exactly_once: false };
+        if self.eat("DELAY") {
+            into.delay = Some(match self.peek().kind {
+                Kind::Number => Delay::Fixed(self.duration()?.0),
+                _ => Delay::Column(self.dotted_name("a duration or a column")?),
+            });
+        }
+        if self.eat("SPLIT") {
+            let count = self.count("the number of events to make")?;
+            self.expect("AS")?;
+            into.split = Some(Split { count, field: self.dotted_name("a field name")?, only: self.eat("ONLY") });
+        }
+        if self.eat("WATERMARK") {
+            // The duration is the disorder allowed across a socket. Inside a dataflow, progress is exact.
+            self.duration()?;
+            into.exactly_once = true;
+        }
+        Ok(into)
+    }
+}

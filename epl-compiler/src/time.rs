@@ -1,0 +1,102 @@
+//! Times and durations. Both are microseconds; times count from 1970-01-01 00:00 UTC.
+
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+
+/// A time or a duration, in microseconds.
+pub type Micros = i64;
+
+/// One millisecond.
+pub const MILLISECOND: Micros = 1000;
+/// One second.
+pub const SECOND: Micros = 1000 * MILLISECOND;
+/// One minute.
+pub const MINUTE: Micros = 60 * SECOND;
+/// One hour.
+pub const HOUR: Micros = 60 * MINUTE;
+/// One day of 24 hours.
+pub const DAY: Micros = 24 * HOUR;
+
+/// The greatest magnitude of a time or a duration: the end of the year 9999. Sums of a few cannot overflow.
+pub const LIMIT: Micros = 253_402_300_800 * SECOND;
+
+/// Each unit with its spellings, the usual one first.
+const UNITS: [(Micros, &[&str]); 7] = [
+    (DAY, &["day", "days", "d"]),
+    (HOUR, &["hour", "hours", "hr", "hrs", "h"]),
+    (MINUTE, &["min", "mins", "minute", "minutes", "m"]),
+    (SECOND, &["sec", "secs", "second", "seconds", "s"]),
+    (MILLISECOND, &["ms", "msec", "msecs", "milli", "millis", "millisecond", "milliseconds"]),
+    (1, &["us", "µs", "usec", "usecs", "micros", "microsecond", "microseconds"]),
+    (7 * DAY, &["week", "weeks"]),
+];
+
+/// The length of the unit called `name`.
+pub fn unit(name: &str) -> Option<Micros> {
+    UNITS.iter().find(|(_, names)| names.iter().any(|known| known.eq_ignore_ascii_case(name))).map(|unit| unit.0)
+}
+
+/// `amount`, a decimal number, times `unit`.
+pub(crate) fn duration(amount: &str, unit: Micros) -> Result<Micros, String> {
+    let micros = match (amount.parse::<i64>(), amount.parse::<f64>()) {
+        (Ok(whole), _) => whole.saturating_mul(unit),
+        (_, Ok(fraction)) => (fraction * unit as f64).round() as Micros,
+        _ => return Err("expected a duration, such as `500ms`, `10 sec` or `7 days`".into()),
+    };
+    if (0..=LIMIT).contains(&micros) { Ok(micros) } else { Err("a duration is between 0 and 8,000 years".into()) }
+}
+
+/// Reads a duration: milliseconds, or a number with a unit.
+pub fn parse_duration(text: &str) -> Result<Micros, String> {
+    let text = text.trim();
+    let (amount, name) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = if name.is_empty() { Some(MILLISECOND) } else { unit(name) };
+    duration(amount.trim(), unit.ok_or_else(|| format!("`{name}` is not a unit: use ms, sec, min, hour or day"))?)
+}
+
+/// A duration in the largest unit that holds it exactly, such as `90 sec`.
+pub fn format_duration(micros: Micros) -> String {
+    match UNITS.iter().find(|(unit, _)| micros != 0 && micros % unit == 0) {
+        Some((unit, names)) => format!("{} {}", micros / unit, names[0]),
+        None => "0".into(),
+    }
+}
+
+/// Reads an RFC 3339 date and time. The `T` may be a space, and the time or the offset may be left off.
+pub fn parse_date_time(text: &[u8], zone: &TimeZone) -> Option<Micros> {
+    let pieces = Pieces::parse(text).ok()?;
+    let civil = pieces.date().to_datetime(pieces.time().unwrap_or(civil::Time::midnight()));
+    let timestamp = match pieces.to_numeric_offset() {
+        Some(offset) => offset.to_timestamp(civil),
+        None => pieces.to_time_zone().ok()?.as_ref().unwrap_or(zone).to_timestamp(civil),
+    };
+    Some(from_timestamp(timestamp.ok()?))
+}
+
+/// A timestamp rounded down to the microsecond.
+pub fn from_timestamp(timestamp: Timestamp) -> Micros {
+    timestamp.as_second() * SECOND + Micros::from(timestamp.subsec_nanosecond().div_euclid(1000))
+}
+
+/// A time in RFC 3339 form.
+pub fn format_time(time: Micros) -> String {
+    Timestamp::from_microsecond(time).map_or_else(|_| format!("{} ms", to_millis(time)), |time| time.to_string())
+}
+
+/// A time as queries and output rows show it: milliseconds, rounded down.
+#[inline]
+pub fn to_millis(time: Micros) -> i64 {
+    time.div_euclid(MILLISECOND)
+}
+
+/// The time zone with this IANA name, or at this fixed offset (`+08:00`).
+pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
+    if name == "UTC" {
+        return Ok(TimeZone::UTC);
+    }
+    let parsed = jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+    parsed.map_err(|_| {
+        format!("unknown time zone '{name}': use a name such as Europe/Paris, or an offset such as +08:00")
+    })
+}

@@ -1,0 +1,118 @@
+//! Sums of doubles without rounding, so that a sum depends on its terms and not on their order or grouping.
+
+use serde::{Deserialize, Serialize};
+
+/// A sum held as doubles whose exact total it is.
+///
+/// Two of them carry 106 bits, which is enough for nearly all data. Terms of wildly different sizes spill.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct ExactSum {
+    high: f64,
+    low: f64,
+    spill: Vec<f64>,
+}
+
+/// The rounded sum, and what the rounding lost.
+#[inline(always)]
+fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let b_part = sum - a;
+    (sum, (a - (sum - b_part)) + (b - b_part))
+}
+
+/// Adds `term` to parts that do not overlap and grow in magnitude, and keeps them so (Shewchuk's expansion).
+#[cold]
+fn grow(parts: &mut Vec<f64>, mut term: f64) {
+    if !term.is_finite() {
+        return;
+    }
+    parts.retain_mut(|part| {
+        (term, *part) = two_sum(term, *part);
+        *part != 0.0
+    });
+    parts.push(term);
+}
+
+impl ExactSum {
+    #[inline(always)]
+    pub fn add(&mut self, term: f64) {
+        let (lost, spilt);
+        (self.high, lost) = two_sum(self.high, term);
+        (self.low, spilt) = two_sum(self.low, lost);
+        if spilt != 0.0 {
+            grow(&mut self.spill, spilt);
+        }
+    }
+
+    pub fn add_int(&mut self, mut term: i128) {
+        while term != 0 {
+            self.add(term as f64);
+            term -= term as f64 as i128;
+        }
+    }
+
+    pub fn add_product(&mut self, a: f64, b: f64) {
+        self.add(a * b);
+        self.add(a.mul_add(b, -(a * b)));
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = f64> {
+        [self.high, self.low].into_iter().chain(self.spill.iter().copied())
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: &ExactSum) {
+        other.parts().for_each(|part| self.add(part));
+    }
+
+    /// The double that is nearest to the sum.
+    #[inline(always)]
+    pub fn value(&self) -> f64 {
+        if self.spill.is_empty() { self.high + self.low } else { self.value_with_spill() }
+    }
+
+    #[cold]
+    fn value_with_spill(&self) -> f64 {
+        let mut parts = Vec::new();
+        self.parts().for_each(|part| grow(&mut parts, part));
+        let mut total = 0.0;
+        while let Some(part) = parts.pop() {
+            let lost;
+            (total, lost) = two_sum(total, part);
+            if lost != 0.0 {
+                // If that was a tie between two doubles, the smaller parts break it.
+                let leans_on = parts.last().is_some_and(|rest| rest.signum() == lost.signum());
+                let other = total + 2.0 * lost;
+                total = if leans_on && other - total == 2.0 * lost { other } else { total };
+                break;
+            }
+        }
+        if (self.high + self.low).is_finite() { total } else { f64::NAN }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ExactSum;
+
+    fn sum(terms: &[f64]) -> f64 {
+        let mut sum = ExactSum::default();
+        terms.iter().for_each(|&term| sum.add(term));
+        sum.value()
+    }
+
+    #[test]
+    fn large_terms_that_cancel_leave_no_trace() {
+        assert_eq!(sum(&[1e300, 0.1, 1e150, -1e300, 1e-100, -1e150]), 0.1);
+        assert_eq!(sum(&[0.1; 10]), 1.0);
+    }
+
+    #[test]
+    fn a_tiny_term_breaks_a_tie_in_any_order() {
+        let (half_step, tiny) = (f64::EPSILON / 2.0, 1e-200);
+        for terms in [[1.0, half_step, tiny], [tiny, 1.0, half_step], [half_step, tiny, 1.0]] {
+            assert_eq!(sum(&terms), 1.0 + f64::EPSILON);
+            assert_eq!(sum(&terms.map(|term| if term == tiny { -tiny } else { term })), 1.0);
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! The aggregate functions. Each has a state that two runs of events can be merged in, with the same result
+//! however a list is cut into runs.
+
+use std::cmp::Ordering;
+use std::marker::PhantomData;
+
+use compact_str::CompactString;
+use epl_compiler::Value;
+use epl_compiler::plan::AggregateFunction;
+use epl_compiler::scalar::Outcome;
+use foldhash::HashSet;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::exact::ExactSum;
+use crate::data::{Cells, Column, key};
+
+pub(super) trait Fold: 'static {
+    type State: Clone + Default + Serialize + DeserializeOwned;
+    /// The argument columns, unpacked once for many rows.
+    type Input<'a>: Copy;
+    /// Whether the order of events is of no account.
+    const COMMUTES: bool = true;
+    /// Whether the state's size is independent of the number of events.
+    const IS_SMALL: bool = true;
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a>;
+    fn add(&self, state: &mut Self::State, input: Self::Input<'_>, row: usize);
+    fn merge(&self, state: &mut Self::State, later: &Self::State);
+    fn finish(&self, state: &Self::State) -> Outcome;
+}
+
+#[inline(always)]
+fn cell<T: Copy>((cells, nulls): (&[T], &[bool]), row: usize) -> Option<T> {
+    (nulls.get(row) != Some(&true)).then(|| cells[row])
+}
+
+/// A type that has a column layout of its own.
+pub(super) trait Number: Copy + Into<Value> + Serialize + DeserializeOwned + 'static {
+    type Sum: Clone + Default + Serialize + DeserializeOwned;
+    fn cells(column: &Column) -> &[Self];
+    fn order(self, other: Self) -> Ordering;
+    fn add_to(self, sum: &mut Self::Sum);
+    fn merge(sum: &mut Self::Sum, other: &Self::Sum);
+    fn total(sum: &Self::Sum) -> Outcome;
+    fn approximate(sum: &Self::Sum) -> f64;
+}
+
+impl Number for i64 {
+    type Sum = i128;
+
+    fn cells(column: &Column) -> &[i64] {
+        if let Cells::Int(cells) = column.cells() { cells } else { unreachable!("the plan says BIGINT") }
+    }
+    #[inline(always)]
+    fn order(self, other: i64) -> Ordering {
+        self.cmp(&other)
+    }
+    #[inline(always)]
+    fn add_to(self, sum: &mut i128) {
+        *sum += i128::from(self);
+    }
+    fn merge(sum: &mut i128, other: &i128) {
+        *sum += other;
+    }
+    #[inline(always)]
+    fn total(sum: &i128) -> Outcome {
+        i64::try_from(*sum).map(Value::Int).map_err(|_| format!("the sum {sum} overflows a 64-bit integer"))
+    }
+    fn approximate(sum: &i128) -> f64 {
+        *sum as f64
+    }
+}
+
+impl Number for f64 {
+    type Sum = ExactSum;
+
+    fn cells(column: &Column) -> &[f64] {
+        if let Cells::Double(cells) = column.cells() { cells } else { unreachable!("the plan says DOUBLE") }
+    }
+    #[inline(always)]
+    fn order(self, other: f64) -> Ordering {
+        self.total_cmp(&other)
+    }
+    #[inline(always)]
+    fn add_to(self, sum: &mut ExactSum) {
+        sum.add(self);
+    }
+    #[inline]
+    fn merge(sum: &mut ExactSum, other: &ExactSum) {
+        sum.merge(other);
+    }
+    #[inline(always)]
+    fn total(sum: &ExactSum) -> Outcome {
+        Ok(Value::Double(sum.value()))
+    }
+    #[inline(always)]
+    fn approximate(sum: &ExactSum) -> f64 {
+        sum.value()
+    }
+}
+
+pub(super) struct Count;
+
+impl Fold for Count {
+    type State = i64;
+    type Input<'a> = &'a [bool];
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> &'a [bool] {
+        arguments[0].nulls()
+    }
+    #[inline(always)]
+    fn add(&self, count: &mut i64, nulls: &[bool], row: usize) {
+        *count += i64::from(nulls.get(row) != Some(&true));
+    }
+    fn merge(&self, count: &mut i64, later: &i64) {
+        *count += later;
+    }
+    #[inline(always)]
+    fn finish(&self, count: &i64) -> Outcome {
+        Ok(Value::Int(*count))
+    }
+}
+
+/// `sum`, or `average` if `MEAN`, of a typed column.
+pub(super) struct Total<T, const MEAN: bool>(pub PhantomData<T>);
+
+impl<T: Number, const MEAN: bool> Fold for Total<T, MEAN> {
+    type State = (T::Sum, u64);
+    type Input<'a> = (&'a [T], &'a [bool]);
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a> {
+        (T::cells(arguments[0]), arguments[0].nulls())
+    }
+    #[inline(always)]
+    fn add(&self, (sum, count): &mut Self::State, input: Self::Input<'_>, row: usize) {
+        if let Some(value) = cell(input, row) {
+            value.add_to(sum);
+            *count += 1;
+        }
+    }
+    #[inline]
+    fn merge(&self, (sum, count): &mut Self::State, later: &Self::State) {
+        T::merge(sum, &later.0);
+        *count += later.1;
+    }
+    #[inline(always)]
+    fn finish(&self, (sum, count): &Self::State) -> Outcome {
+        match count {
+            0 => Ok(Value::Null),
+            _ if MEAN => Ok(Value::Double(T::approximate(sum) / *count as f64)),
+            _ => T::total(sum),
+        }
+    }
+}
+
+/// `max` if `GREATEST`, or else `min`, of a typed column.
+pub(super) struct Extreme<T, const GREATEST: bool>(pub PhantomData<T>);
+
+impl<T: Number, const GREATEST: bool> Fold for Extreme<T, GREATEST> {
+    type State = Option<T>;
+    type Input<'a> = (&'a [T], &'a [bool]);
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a> {
+        (T::cells(arguments[0]), arguments[0].nulls())
+    }
+    #[inline(always)]
+    fn add(&self, best: &mut Option<T>, input: Self::Input<'_>, row: usize) {
+        self.merge(best, &cell(input, row));
+    }
+    #[inline(always)]
+    fn merge(&self, best: &mut Option<T>, later: &Option<T>) {
+        if let Some(value) = *later {
+            let so_far = best.unwrap_or(value);
+            *best = Some(std::hint::select_unpredictable(value.order(so_far).is_gt() == GREATEST, value, so_far));
+        }
+    }
+    #[inline(always)]
+    fn finish(&self, best: &Option<T>) -> Outcome {
+        Ok((*best).into())
+    }
+}
+
+/// `sum`, `average` or `stddev` of values that may be integers, doubles or neither.
+pub(super) struct Moments(pub AggregateFunction);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct MomentsState {
+    count: u64,
+    ints: i128,
+    /// `None` until there is a double.
+    doubles: Option<ExactSum>,
+    squares: ExactSum,
+    has_other: bool,
+}
+
+impl Fold for Moments {
+    type State = MomentsState;
+    type Input<'a> = &'a Column;
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> &'a Column {
+        arguments[0]
+    }
+    fn add(&self, state: &mut MomentsState, column: &Column, row: usize) {
+        let value = column.get(row);
+        let Some(double) = value.as_double() else { return state.has_other |= !value.is_null() };
+        state.count += 1;
+        match value {
+            _ if self.0 == AggregateFunction::Stddev => {
+                state.doubles.get_or_insert_default().add(double);
+                state.squares.add_product(double, double);
+            }
+            Value::Int(int) => int.add_to(&mut state.ints),
+            _ => state.doubles.get_or_insert_default().add(double),
+        }
+    }
+    fn merge(&self, state: &mut MomentsState, later: &MomentsState) {
+        state.count += later.count;
+        state.ints += later.ints;
+        later.doubles.iter().for_each(|doubles| state.doubles.get_or_insert_default().merge(doubles));
+        state.squares.merge(&later.squares);
+        state.has_other |= later.has_other;
+    }
+    fn finish(&self, state: &MomentsState) -> Outcome {
+        let (mut sum, count) = (state.doubles.clone().unwrap_or_default(), state.count as f64);
+        sum.add_int(state.ints);
+        match self.0 {
+            _ if state.has_other => Err(format!("{} needs numbers", self.0.name())),
+            _ if state.count <= u64::from(self.0 == AggregateFunction::Stddev) => Ok(Value::Null),
+            AggregateFunction::Sum if state.doubles.is_none() => i64::total(&state.ints),
+            AggregateFunction::Sum => Ok(sum.value().into()),
+            AggregateFunction::Average => Ok((sum.value() / count).into()),
+            _ => {
+                // n Σx² − (Σx)² cancels badly in doubles, but not when it is exact.
+                let mut spread = ExactSum::default();
+                state.squares.parts().for_each(|square| spread.add_product(square, count));
+                sum.parts().for_each(|a| sum.parts().for_each(|b| spread.add_product(a, -b)));
+                Ok((spread.value().abs() / (count * (count - 1.0))).sqrt().into())
+            }
+        }
+    }
+}
+
+/// The functions that give the value of one event: by its place in the list, or by its last argument.
+pub(super) struct Pick(pub AggregateFunction);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Picked {
+    /// The result, and what it was chosen by.
+    best: Option<(Value, Value)>,
+    has_no_order: bool,
+}
+
+impl Pick {
+    /// Whether an event with `key` takes the place of the best so far.
+    #[inline]
+    fn wins(&self, state: &mut Picked, key: &Value) -> bool {
+        use AggregateFunction::{ArgMax, First, Head, Last, Max};
+        let Some((_, best)) = &state.best else { return true };
+        match self.0 {
+            First | Head => false,
+            Last => true,
+            function => {
+                let order = key.order(best);
+                state.has_no_order |= order.is_none();
+                order == Some(if matches!(function, Max | ArgMax) { Ordering::Greater } else { Ordering::Less })
+            }
+        }
+    }
+}
+
+impl Fold for Pick {
+    type State = Picked;
+    type Input<'a> = &'a [&'a Column];
+    const COMMUTES: bool = false;
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a> {
+        arguments
+    }
+    #[inline]
+    fn add(&self, state: &mut Picked, arguments: Self::Input<'_>, row: usize) {
+        let key = arguments[arguments.len() - 1].get(row);
+        if (!key.is_null() || self.0 == AggregateFunction::Head) && self.wins(state, &key) {
+            state.best = Some((arguments[0].get(row), key));
+        }
+    }
+    fn merge(&self, state: &mut Picked, later: &Picked) {
+        state.has_no_order |= later.has_no_order;
+        if later.best.as_ref().is_some_and(|(_, key)| self.wins(state, key)) {
+            state.best.clone_from(&later.best);
+        }
+    }
+    fn finish(&self, state: &Picked) -> Outcome {
+        if state.has_no_order {
+            return Err(format!("{} needs values that can be compared with each other", self.0.name()));
+        }
+        Ok(state.best.as_ref().map(|best| best.0.clone()).unwrap_or_default())
+    }
+}
+
+/// `countdistinct`.
+pub(super) struct Distinct;
+
+impl Fold for Distinct {
+    type State = HashSet<Vec<u8>>;
+    type Input<'a> = &'a Column;
+    const IS_SMALL: bool = false;
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> &'a Column {
+        arguments[0]
+    }
+    fn add(&self, seen: &mut Self::State, column: &Column, row: usize) {
+        if !column.is_null(row) {
+            let mut bytes = Vec::new();
+            key::encode_cell(column, row, &mut bytes);
+            seen.insert(bytes);
+        }
+    }
+    fn merge(&self, seen: &mut Self::State, later: &Self::State) {
+        seen.extend(later.iter().cloned());
+    }
+    fn finish(&self, seen: &Self::State) -> Outcome {
+        Ok(Value::Int(seen.len() as i64))
+    }
+}
+
+/// The functions whose result lists the values.
+pub(super) struct Listing(pub AggregateFunction);
+
+impl Fold for Listing {
+    type State = Vec<Value>;
+    type Input<'a> = &'a Column;
+    const COMMUTES: bool = false;
+    const IS_SMALL: bool = false;
+
+    fn input<'a>(arguments: &'a [&'a Column]) -> &'a Column {
+        arguments[0]
+    }
+    fn add(&self, values: &mut Vec<Value>, column: &Column, row: usize) {
+        values.extend(Some(column.get(row)).filter(|value| !value.is_null()));
+    }
+    fn merge(&self, values: &mut Vec<Value>, later: &Vec<Value>) {
+        values.extend_from_slice(later);
+    }
+    fn finish(&self, values: &Vec<Value>) -> Outcome {
+        if self.0 == AggregateFunction::List {
+            return Ok(Value::List(values.as_slice().into()));
+        }
+        let (mut text, mut seen) = (CompactString::default(), HashSet::default());
+        let is_wanted = |value: &&Value| {
+            self.0 == AggregateFunction::ToString || {
+                let mut bytes = Vec::new();
+                key::encode(value, &mut bytes);
+                seen.insert(bytes)
+            }
+        };
+        for value in values.iter().filter(is_wanted) {
+            text.push_str(&value.to_text());
+            text.push(',');
+        }
+        text.pop();
+        Ok(Value::Text(text))
+    }
+}

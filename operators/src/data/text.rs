@@ -1,0 +1,118 @@
+//! A column of text in which short strings, which most keys are, need no indirection.
+
+use serde::{Deserialize, Serialize};
+
+use super::Rows;
+
+/// The longest string that is held in its view.
+const INLINE: usize = 15;
+const OUT_OF_LINE: u8 = u8::MAX;
+
+/// A short string's bytes, zeros and length; or a long string's offset and length, and [`OUT_OF_LINE`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct View([u8; 16]);
+
+impl View {
+    #[inline]
+    pub fn inline(bytes: &[u8]) -> Option<View> {
+        // Overlapping loads of a fixed size are several times quicker than a copy of variable length.
+        let length = bytes.len();
+        let bits = if length > INLINE {
+            return None;
+        } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            u128::from(u64::from_le_bytes(*head)) | u128::from(u64::from_le_bytes(*tail)) << (8 * (length - 8))
+        } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
+            u128::from(
+                u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << (8 * (length - 4)),
+            )
+        } else if length > 0 {
+            let byte = |at: usize| u32::from(bytes[at]) << (8 * at);
+            u128::from(byte(0) | byte(length / 2) | byte(length - 1))
+        } else {
+            0
+        };
+        Some(View((bits | (length as u128) << 120).to_le_bytes()))
+    }
+
+    fn out_of_line(offset: usize, length: usize) -> View {
+        View((offset as u128 | (length as u128) << 64 | u128::from(OUT_OF_LINE) << 120).to_le_bytes())
+    }
+
+    #[inline]
+    pub fn is_inline(self) -> bool {
+        self.0[INLINE] != OUT_OF_LINE
+    }
+
+    /// The view as two words. Two short strings are equal exactly if these are.
+    #[inline]
+    pub fn words(self) -> (u64, u64) {
+        let bits = u128::from_le_bytes(self.0);
+        (bits as u64, (bits >> 64) as u64)
+    }
+}
+
+/// The strings of one column.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Texts {
+    views: Vec<View>,
+    long: Vec<u8>,
+}
+
+impl Texts {
+    /// The number of strings.
+    pub fn len(&self) -> usize {
+        self.views.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.views.is_empty()
+    }
+
+    /// Appends a string, given as UTF-8.
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8]) {
+        let view = View::inline(bytes).unwrap_or_else(|| {
+            self.long.extend_from_slice(bytes);
+            View::out_of_line(self.long.len() - bytes.len(), bytes.len())
+        });
+        self.views.push(view);
+    }
+
+    /// The UTF-8 of the string at `row`.
+    #[inline]
+    pub fn get(&self, row: usize) -> &[u8] {
+        let view = &self.views[row];
+        if view.is_inline() {
+            return &view.0[..usize::from(view.0[INLINE])];
+        }
+        let (offset, length) = view.words();
+        &self.long[offset as usize..][..(length & (u64::MAX >> 8)) as usize]
+    }
+
+    /// Every string, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        (0..self.len()).map(|row| self.get(row))
+    }
+
+    pub(crate) fn views(&self) -> &[View] {
+        &self.views
+    }
+
+    pub(super) fn reserve(&mut self, additional: usize) {
+        self.views.reserve(additional);
+    }
+
+    pub(super) fn truncate(&mut self, length: usize) {
+        self.views.truncate(length);
+    }
+
+    pub(super) fn extend(&mut self, from: &Texts, rows: &Rows<'_>) {
+        if from.long.is_empty() {
+            rows.copy(&from.views, &mut self.views);
+        } else {
+            self.views.reserve(rows.len());
+            rows.for_each(|row| self.push(from.get(row)));
+        }
+    }
+}

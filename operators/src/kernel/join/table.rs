@@ -1,0 +1,185 @@
+//! The recent events of one feed, with their indexes.
+
+use epl_compiler::expr::ExprKind;
+use epl_compiler::plan::{self, Grid};
+use epl_compiler::time::Micros;
+use serde::{Deserialize, Serialize};
+
+use crate::aggregate::{Aggregator, aggregator};
+use crate::data::key::{Dictionary, Keys, NO_SLOT};
+use crate::data::{Batch, Column, Rows};
+use crate::kernel::BEGINNING;
+use crate::kernel::index::Index;
+
+pub(super) struct Table {
+    /// In event order. The first ones may have expired.
+    pub events: Batch,
+    /// How many events have been dropped from the front.
+    pub base: u64,
+    pub indexes: Vec<Index>,
+    /// For each index with a key, the slot of each event.
+    pub slots: Vec<Vec<u32>>,
+    pub panes: Option<Panes>,
+}
+
+/// The aggregates of a table in which each row is the first event of its pane and group.
+pub(super) struct Panes {
+    /// Each has one state for each row.
+    pub aggregators: Vec<Box<dyn Aggregator>>,
+    /// How many events each row stands for.
+    pub counts: Vec<u64>,
+    /// The groups of the open pane. They are the table's last rows, in the order of their slots.
+    open_groups: Dictionary,
+    open_until: Micros,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct TableSnapshot {
+    events: Batch,
+    pane_counts: Vec<u64>,
+    pane_states: Vec<Vec<u8>>,
+}
+
+impl Table {
+    pub fn new(plan: &plan::Table) -> Self {
+        let panes = plan.panes.as_ref().map(|panes| Panes {
+            aggregators: panes.aggregates.iter().map(aggregator).collect(),
+            counts: Vec::new(),
+            open_groups: Dictionary::default(),
+            open_until: BEGINNING,
+        });
+        let indexes = plan.indexes.iter().map(|_| Index::default()).collect();
+        Self { events: Batch::default(), base: 0, indexes, slots: vec![Vec::new(); plan.indexes.len()], panes }
+    }
+
+    /// Appends events. No search will again start before `cursor`.
+    pub fn load(&mut self, plan: &plan::Table, events: Batch, dictionary: &mut Dictionary, cursor: Micros) {
+        let rows = match (&mut self.panes, &plan.panes) {
+            (Some(panes), Some(plan)) => panes.fold(plan, &events),
+            _ => events,
+        };
+        self.append(plan, rows, dictionary, cursor);
+    }
+
+    fn append(&mut self, plan: &plan::Table, rows: Batch, dictionary: &mut Dictionary, cursor: Micros) {
+        if rows.is_empty() {
+            return;
+        }
+        let (held, horizon) = (self.events.len(), cursor - plan.retention);
+        let first_row = self.base + held as u64;
+        for ((key, index), slots) in plan.indexes.iter().zip(&mut self.indexes).zip(&mut self.slots) {
+            if key.is_empty() {
+                index.extend(&vec![0; rows.len()], 1, rows.end_times(), first_row, horizon);
+                continue;
+            }
+            let keys = Keys::of(&rows.columns, key, rows.len());
+            dictionary.intern(&keys, &Rows::Range(0..rows.len()), slots);
+            keys.null_rows().iter().for_each(|&row| slots[held + row] = NO_SLOT);
+            index.extend(&slots[held..], dictionary.slots(), rows.end_times(), first_row, horizon);
+        }
+        self.events.append(rows);
+    }
+
+    /// Drops the events that end before `horizon`, once they are enough to pay for moving the rest.
+    pub fn expire(&mut self, horizon: Micros) {
+        let expired = self.events.count_before(horizon);
+        if expired == 0 || 2 * expired < self.events.len() {
+            return;
+        }
+        let live = self.events.len() - expired;
+        self.events =
+            if live == 0 { Batch::default() } else { self.events.take(&Rows::Range(expired..expired + live)) };
+        self.base += expired as u64;
+        self.slots.iter_mut().filter(|slots| !slots.is_empty()).for_each(|slots| *slots = slots.split_off(expired));
+        if let Some(panes) = &mut self.panes {
+            panes.counts.drain(..expired);
+            panes.aggregators.iter_mut().for_each(|aggregator| aggregator.drop_front(expired));
+            if live < panes.open_groups.slots() {
+                panes.open_until = BEGINNING;
+            }
+        }
+    }
+
+    pub fn snapshot(&self, horizon: Micros) -> TableSnapshot {
+        let expired = self.events.count_before(horizon);
+        TableSnapshot {
+            events: self.events.take(&Rows::Range(expired..self.events.len())),
+            pane_counts: self.panes.iter().flat_map(|panes| &panes.counts[expired..]).copied().collect(),
+            pane_states: self
+                .panes
+                .iter()
+                .flat_map(|panes| &panes.aggregators)
+                .map(|states| states.save(expired))
+                .collect(),
+        }
+    }
+
+    /// The pane that was open goes on as a new one, which changes no aggregate.
+    pub fn restore(
+        &mut self,
+        plan: &plan::Table,
+        snapshot: TableSnapshot,
+        dictionary: &mut Dictionary,
+        cursor: Micros,
+    ) -> postcard::Result<()> {
+        if let Some(panes) = &mut self.panes {
+            panes.counts = snapshot.pane_counts;
+            panes
+                .aggregators
+                .iter_mut()
+                .zip(&snapshot.pane_states)
+                .try_for_each(|(states, saved)| states.load(saved))?;
+        }
+        self.append(plan, snapshot.events, dictionary, cursor);
+        Ok(())
+    }
+}
+
+/// The columns that an aggregate reads, if its arguments are nothing but columns of its own alias.
+pub(super) fn stored_arguments<'a>(
+    aggregate: &plan::Aggregate,
+    alias: Option<usize>,
+    events: &'a Batch,
+) -> Option<Vec<&'a Column>> {
+    let column = |argument: &epl_compiler::expr::Expr| match argument.kind {
+        ExprKind::Field(of, column) if alias.is_none_or(|alias| alias == of) => events.columns.get(column),
+        _ => None,
+    };
+    aggregate.arguments.iter().map(column).collect()
+}
+
+/// The time at which the pane that holds `time` gives way to the next.
+fn pane_end(grids: &[Grid], time: Micros) -> Micros {
+    grids.iter().map(|grid| grid.at_or_after(time).max(time + 1)).min().unwrap_or(Micros::MAX)
+}
+
+impl Panes {
+    /// Adds `events` to the aggregates. Returns those that are the first of their pane and group.
+    fn fold(&mut self, plan: &plan::Panes, events: &Batch) -> Batch {
+        let keys = Keys::of(&events.columns, &plan.key, events.len());
+        let (mut groups, mut firsts) = (Vec::with_capacity(events.len()), Vec::new());
+        while let Some(&time) = events.end_times().get(groups.len()) {
+            if time >= self.open_until {
+                self.open_groups.clear();
+                self.open_until = pane_end(&plan.grids, time);
+            }
+            let (rows, first_group) =
+                (groups.len()..events.count_before(self.open_until), self.counts.len() - self.open_groups.slots());
+            self.open_groups.intern(&keys, &Rows::Range(rows.clone()), &mut groups);
+            self.counts.resize(first_group + self.open_groups.slots(), 0);
+            for row in rows {
+                groups[row] += first_group as u32;
+                let count = &mut self.counts[groups[row] as usize];
+                if *count == 0 {
+                    firsts.push(row as u32);
+                }
+                *count += 1;
+            }
+        }
+        for (aggregate, aggregator) in plan.aggregates.iter().zip(&mut self.aggregators) {
+            aggregator.grow(self.counts.len());
+            aggregator.add(&groups, &stored_arguments(aggregate, None, events).expect("panes read stored columns"), 0);
+        }
+        events.take(&Rows::Picked(&firsts))
+    }
+}

@@ -1,0 +1,67 @@
+//! The stateful logic of nodes, free of timely types.
+//!
+//! A kernel is given whole instants in event order. Its rows leave in event order, and its state leaves by
+//! time alone.
+
+pub(crate) mod index;
+mod join;
+mod suppress;
+
+use std::sync::Arc;
+
+use epl_compiler::Plan;
+use epl_compiler::plan::{self, NodeId};
+use epl_compiler::time::{self, Micros};
+
+use crate::data::Batch;
+use crate::notice::{Rejection, Tally};
+
+/// Earlier than any event, and still safe to add a duration to or subtract one from.
+pub(crate) const BEGINNING: Micros = -8 * time::LIMIT;
+
+/// What a kernel reads and reports while it runs.
+pub(crate) struct Context<'a> {
+    pub plan: &'a Plan,
+    pub node: NodeId,
+    pub is_first_worker: bool,
+    /// The end of the run's first event.
+    pub first_event: Micros,
+    pub tally: &'a mut Tally,
+    pub rejections: &'a mut Vec<Rejection>,
+}
+
+impl Context<'_> {
+    /// Whether this worker counts the events of a feed. Those that every worker gets are counted by one.
+    pub fn counts(&self, input: usize) -> bool {
+        self.is_first_worker
+            || self.plan.feeds[self.plan.nodes[self.node].feeds[input]].route != plan::Route::Everywhere
+    }
+}
+
+pub(crate) trait Kernel {
+    /// Takes the next events of one feed. They are in order, and none ends before the last call of `run` reached.
+    fn load(&mut self, input: usize, events: Batch, context: &mut Context<'_>);
+
+    /// Makes the rows of some whole instants before `until`, up to which every feed has been loaded.
+    /// Returns them with the time reached, which is short of `until` if there were many.
+    fn run(&mut self, until: Micros, context: &mut Context<'_>) -> (Batch, Micros);
+
+    /// The next time at which it has something to do without further events.
+    fn next_due(&self) -> Option<Micros>;
+
+    /// Counts what the clock has not reached.
+    fn count_pending(&self, _context: &mut Context<'_>) {}
+
+    /// The state, as the events that are still needed and what is kept for each key. It says nothing of workers.
+    fn snapshot(&self) -> Vec<u8>;
+
+    /// Fills a new kernel with the state of one that had reached `cursor`.
+    fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()>;
+}
+
+pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
+    match &plan.nodes[node].kernel {
+        plan::Kernel::Join(join) => Box::new(join::Join::new(Arc::new(join.clone()))),
+        plan::Kernel::Suppress(suppress) => Box::new(suppress::Suppress::new(suppress.clone())),
+    }
+}

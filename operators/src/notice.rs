@@ -1,0 +1,71 @@
+//! What the engine has to say besides rows. It travels as data, and the workers carry on.
+
+use std::collections::BTreeMap;
+
+use epl_compiler::plan::{NodeId, Trap};
+use epl_compiler::time::Micros;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Place, Position};
+
+/// An item of the second output stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    /// An event or a row was dropped.
+    Rejected(Rejection),
+    /// What one node did on one worker. Each is sent once, when the input has ended.
+    Tally(Tally),
+}
+
+/// An event or a row that could not be used. They sort by time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rejection {
+    /// When it happened, in event time.
+    pub time: Micros,
+    /// The input row that caused it, unless a tick or a delay did.
+    pub position: Option<Position>,
+    /// The node that dropped it, or `None` if it was dropped for all.
+    pub node: Option<NodeId>,
+    /// Why.
+    pub cause: String,
+}
+
+impl Rejection {
+    pub(crate) fn new(place: Place<'_>, node: Option<NodeId>, cause: String) -> Self {
+        Self { time: place.time, position: place.position(), node, cause }
+    }
+}
+
+/// Counts of one node's work on one worker.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    /// The node.
+    pub node: NodeId,
+    /// The worker.
+    pub worker: usize,
+    /// The events that it took in.
+    pub events: u64,
+    /// The rows that it made.
+    pub rows: u64,
+    /// How often each trap was met.
+    pub traps: BTreeMap<Trap, u64>,
+    /// The timeouts that had not fired when the clock stopped: open ends, and delayed events.
+    pub pending_timeouts: u64,
+    /// Whether a timer window had events and was not yet closed.
+    pub has_open_window: bool,
+    /// The time that the clock must reach to fire all of those.
+    pub pending_until: Option<Micros>,
+}
+
+impl Tally {
+    pub(crate) fn count_trap(&mut self, trap: Trap, count: u64) {
+        if count > 0 {
+            *self.traps.entry(trap).or_default() += count;
+        }
+    }
+
+    pub(crate) fn add_pending(&mut self, count: usize, last_due: Option<Micros>) {
+        self.pending_timeouts += count as u64;
+        self.pending_until = self.pending_until.max(last_due);
+    }
+}

@@ -173,7 +173,7 @@ impl<'a> Cell<'a> {
         let pushed = match column.cells_mut() {
             Cells::Int(cells) => int(self.bytes).map(|int| cells.push(int)),
             Cells::Double(cells) => double(self.bytes).map(|double| cells.push(double)),
-            Cells::Text(cells) if is_utf8 || self.is_json => Some(cells.push(&self.text()?)),
+            Cells::Text(cells) if is_utf8 || self.is_json => self.text().ok().map(|text| cells.push(&text)),
             _ => None,
         };
         if pushed.is_none() {

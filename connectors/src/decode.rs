@@ -95,7 +95,10 @@ impl Builder {
                 }
                 Origin::Slot(slot) => record.cell(slot).push_to(column, field.ty, is_utf8),
                 Origin::Record => whole_record(layout, record).map(|map| column.push(map)),
-                Origin::Nowhere => Ok(column.push_null()),
+                Origin::Nowhere => {
+                    column.push_null();
+                    Ok(())
+                }
             };
             pushed.map_err(|cause| format!("`{}`: {cause}", field.name))?;
         }

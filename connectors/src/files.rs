@@ -54,6 +54,9 @@ pub(crate) fn survey(
     Ok((survey, chunks))
 }
 
+/// The source and index of a chunk, and its rows by line.
+type ChunkRows = (Option<(usize, usize)>, BTreeMap<u64, String>);
+
 struct Opened {
     source: Source,
     layout: Layout,
@@ -70,7 +73,7 @@ pub struct Files {
     /// The least time, the source and the index of each chunk, in that order.
     schedule: Vec<(Micros, usize, usize)>,
     /// The rows of the chunk that [`Files::row_text`] read last.
-    recent: Mutex<(Option<(usize, usize)>, BTreeMap<u64, String>)>,
+    recent: Mutex<ChunkRows>,
 }
 
 impl Files {

@@ -148,7 +148,7 @@ impl Expr {
         if self.ty == to { self } else { Self::call(Function::Cast(to), vec![self], to) }
     }
 
-    pub(crate) fn is_not_null(self) -> Self {
+    pub(crate) fn not_null(self) -> Self {
         Self::call(Function::Not, vec![Self::call(Function::IsNull, vec![self], Type::Boolean)], Type::Boolean)
     }
 

@@ -71,7 +71,7 @@ impl Conditions {
         for values in &branch.partition {
             let terms: Vec<_> =
                 branch.shape.plain.iter().copied().chain(branch.shape.gap_set().iter()).zip(values.clone()).collect();
-            sorted.filters.extend(terms.iter().map(|(alias, term)| (*alias, term.clone().is_not_null())));
+            sorted.filters.extend(terms.iter().map(|(alias, term)| (*alias, term.clone().not_null())));
             sorted.keys.push(Key { terms, is_partition: true });
         }
         classes.0.into_iter().for_each(|class| sorted.add_key(class));

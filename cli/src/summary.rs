@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use timely_epl::plan::{Kernel, LATE_STREAM, NodeId, Output, Purpose, QueryId, Trap};
+use timely_epl::plan::{Kernel, LATE_STREAM, NodeId, Purpose, QueryId, Trap};
 use timely_epl::time::{self, Micros, format_duration};
 use timely_epl::{Plan, Tally, Until};
 
@@ -38,13 +38,13 @@ fn by_node(tallies: &[Tally]) -> BTreeMap<NodeId, Tally> {
 
 /// The number of rows of each printed query, in the order of the program.
 pub(crate) fn printed_rows(plan: &Plan, tallies: &[Tally]) -> impl Iterator<Item = (QueryId, u64)> {
-    let printed = |(node, tally): (NodeId, Tally)| {
-        plan.nodes[node]
-            .outputs
-            .iter()
-            .find_map(|output| if let Output::Print(query) = output { Some((*query, tally.rows)) } else { None })
-    };
-    by_node(tallies).into_iter().filter_map(printed).collect::<BTreeMap<_, _>>().into_iter()
+    let queries = plan.queries.iter().enumerate().filter(|(_, query)| query.is_printed);
+    let mut totals: BTreeMap<QueryId, u64> = queries.map(|(id, _)| (id, 0)).collect();
+    tallies
+        .iter()
+        .flat_map(|tally| &tally.printed)
+        .for_each(|(&query, rows)| *totals.entry(query).or_default() += rows);
+    totals.into_iter()
 }
 
 fn say_list(console: &Console, lines: Vec<String>, what: &str) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use epl_compiler::plan::{NodeId, Trap};
+use epl_compiler::plan::{NodeId, QueryId, Trap};
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
@@ -26,13 +26,15 @@ pub struct Rejection {
     pub position: Option<Position>,
     /// The node that dropped it, or `None` if it was dropped for all.
     pub node: Option<NodeId>,
+    /// Which query did, if that node runs several.
+    pub query: Option<QueryId>,
     /// Why.
     pub cause: String,
 }
 
 impl Rejection {
     pub(crate) fn new(place: Place<'_>, node: Option<NodeId>, cause: String) -> Self {
-        Self { time: place.time, position: place.position(), node, cause }
+        Self { time: place.time, position: place.position(), node, query: None, cause }
     }
 }
 
@@ -47,6 +49,8 @@ pub struct Tally {
     pub events: u64,
     /// The rows that it made.
     pub rows: u64,
+    /// The rows that it printed, for each query that had any.
+    pub printed: BTreeMap<QueryId, u64>,
     /// How often each trap was met.
     pub traps: BTreeMap<Trap, u64>,
     /// The timeouts that had not fired when the clock stopped: open ends, and delayed events.

@@ -68,6 +68,12 @@ impl Plan {
         self.inputs().find(|input| input.1.name == name).map(|input| input.0)
     }
 
+    /// The feeds that get the events of one of `node`'s inserts. A node reads its own undelayed events by itself.
+    pub fn readers(&self, node: NodeId, insert: &Insert) -> impl Iterator<Item = FeedId> {
+        let is_own = move |feed: FeedId| insert.delay.is_none() && self.feeds[feed].node == node;
+        self.streams[insert.stream].readers.iter().copied().filter(move |&feed| !is_own(feed))
+    }
+
     /// The query called `name`.
     pub fn query(&self, name: &str) -> Option<QueryId> {
         self.queries.iter().position(|query| query.name == name)

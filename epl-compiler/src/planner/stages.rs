@@ -22,7 +22,7 @@ pub(super) fn assign(plan: &mut Plan, key_columns: &[KeyColumns]) {
     for (writer, node) in plan.nodes.iter().enumerate() {
         for output in &node.outputs {
             let Output::Insert(insert) = output else { continue };
-            for &feed in &plan.streams[insert.stream].readers {
+            for feed in plan.readers(writer, insert) {
                 let reader = plan.feeds[feed].node;
                 graph.add_edge(NodeIndex::new(writer), NodeIndex::new(reader), insert.least_delay() > 0);
                 incoming[reader].push(Edge { writer, feed, insert: insert.clone() });

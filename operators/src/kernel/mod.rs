@@ -28,6 +28,9 @@ pub(crate) struct Context<'a> {
     pub first_event: Micros,
     pub tally: &'a mut Tally,
     pub rejections: &'a mut Vec<Rejection>,
+    /// Rows for just one of the node's outputs, with its index. A kernel that runs several queries gives its rows
+    /// this way, and returns none.
+    pub directed: &'a mut Vec<(usize, Batch)>,
 }
 
 impl Context<'_> {

@@ -150,13 +150,25 @@ impl Stage {
             return 0;
         }
         let (id, work_before) = (node.id, node.tally.events + node.tally.rows);
-        let mut rows = node.step(limit, run, &mut outbox.rejections);
+        let rows = node.step(limit, run, &mut outbox.rejections);
         let spent = STEP_COST + node.tally.events + node.tally.rows - work_before;
-        let outputs = if rows.is_empty() { &[][..] } else { &run.plan.nodes[id].outputs };
+        let outputs = &run.plan.nodes[id].outputs;
+        for (output, rows) in std::mem::take(&mut node.directed) {
+            self.deliver(position, &outputs[output..=output], rows, run, outbox);
+        }
+        self.deliver(position, outputs, rows, run, outbox);
+        spent
+    }
+
+    fn deliver(&mut self, position: usize, outputs: &[Output], mut rows: Batch, run: Run<'_>, outbox: &mut Outbox) {
+        if rows.is_empty() {
+            return;
+        }
+        let id = self.nodes[position].id;
         for output in outputs {
             let Output::Insert(insert) = output else { continue };
             let events = insert::events(insert, &rows, id, &mut outbox.rejections);
-            for &feed in run.plan.streams[insert.stream].readers.iter().filter(|_| !events.is_empty()) {
+            for feed in run.plan.readers(id, insert).filter(|_| !events.is_empty()) {
                 let reader = run.plan.feeds[feed].node;
                 if run.plan.nodes[reader].stage == self.index {
                     let mut scan = Scan { events: &events, node: reader, rejections: &mut outbox.rejections };
@@ -168,9 +180,9 @@ impl Stage {
         }
         if let Some(&Output::Print(query)) = outputs.iter().find(|output| matches!(output, Output::Print(_))) {
             rows.columns.truncate(run.plan.queries[query].columns.len());
+            *self.nodes[position].tally.printed.entry(query).or_default() += rows.len() as u64;
             outbox.matches.push(Matches { query, batch: rows });
         }
-        spent
     }
 
     /// Reports what each node has done, and what it was still waiting for.

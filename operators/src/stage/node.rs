@@ -36,6 +36,8 @@ pub(super) struct Node {
     /// Every row that ends before this has been made.
     pub cursor: Micros,
     pub tally: Tally,
+    /// The rows of the last step that are for one output only.
+    pub directed: Vec<(usize, Batch)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +71,7 @@ impl Node {
             loaded: BEGINNING,
             cursor: BEGINNING,
             tally: Tally { node: id, worker: worker.index, ..Tally::default() },
+            directed: Vec::new(),
         }
     }
 
@@ -112,9 +115,10 @@ impl Node {
             }
             self.load(limit, run, rejections);
         }
-        let (rows, reached) = self.kernel.run(self.loaded, &mut context(run, self.id, &mut self.tally, rejections));
+        let (rows, reached) =
+            self.kernel.run(self.loaded, &mut context(run, self.id, (&mut self.tally, &mut self.directed), rejections));
         self.cursor = self.cursor.max(reached);
-        self.tally.rows += rows.len() as u64;
+        self.tally.rows += self.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len()) as u64;
         rows
     }
 
@@ -138,7 +142,11 @@ impl Node {
         }
         for (input, events) in batches.into_iter().enumerate().filter(|(_, events)| !events.is_empty()) {
             self.tally.events += events.len() as u64;
-            self.kernel.load(input, events, &mut context(run, self.id, &mut self.tally, rejections));
+            self.kernel.load(
+                input,
+                events,
+                &mut context(run, self.id, (&mut self.tally, &mut self.directed), rejections),
+            );
         }
         self.loaded = until;
     }
@@ -177,7 +185,7 @@ impl Node {
     /// Counts what was still waiting for the clock when it stopped.
     pub fn count_pending(&mut self, run: Run<'_>) {
         let mut rejections = Vec::new();
-        let mut context = context(run, self.id, &mut self.tally, &mut rejections);
+        let mut context = context(run, self.id, (&mut self.tally, &mut self.directed), &mut rejections);
         self.kernel.count_pending(&mut context);
         let plan::Kernel::Join(join) = &run.plan.nodes[self.id].kernel else { return };
         let is_trigger = |input: usize| join.searches.iter().any(|search| search.tables[search.trigger] == Some(input));
@@ -219,13 +227,19 @@ impl Node {
     }
 }
 
-fn context<'a>(run: Run<'a>, node: NodeId, tally: &'a mut Tally, rejections: &'a mut Vec<Rejection>) -> Context<'a> {
+fn context<'a>(
+    run: Run<'a>,
+    node: NodeId,
+    (tally, directed): (&'a mut Tally, &'a mut Vec<(usize, Batch)>),
+    rejections: &'a mut Vec<Rejection>,
+) -> Context<'a> {
     Context {
         plan: run.plan,
         node,
         is_first_worker: run.worker.index == 0,
         first_event: run.first_event,
         tally,
+        directed,
         rejections,
     }
 }

@@ -115,10 +115,10 @@ impl Node {
             }
             self.load(limit, run, rejections);
         }
-        let (rows, reached) =
-            self.kernel.run(self.loaded, &mut context(run, self.id, (&mut self.tally, &mut self.directed), rejections));
+        let mut context = context(run, self.id, (&mut self.tally, &mut self.directed), rejections);
+        let (rows, reached) = self.kernel.run(self.loaded, &mut context);
         self.cursor = self.cursor.max(reached);
-        self.tally.rows += self.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len()) as u64;
+        context.tally.rows += context.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len()) as u64;
         rows
     }
 

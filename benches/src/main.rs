@@ -1,0 +1,85 @@
+//! Times the `epl` command beside loops written by hand. `docs/performance.md` gives the method.
+//!
+//! `workloads` lists what is timed, `generate` and `case` put it in files, `peers` runs those, and `report` prints
+//! the tables. A new workload is an entry in the list. A new peer is a module of `peers`, and a column in `report`.
+
+mod case;
+mod generate;
+mod peers;
+mod report;
+mod workloads;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use crate::case::Case;
+use crate::peers::epl::{Cores, Epl};
+use crate::report::Measured;
+use crate::workloads::{STANDARD_EVENTS, WORKLOADS, Workload};
+
+/// Times the epl command beside loops written by hand, and checks that both give as many rows.
+#[derive(Parser)]
+struct Args {
+    /// The workloads to run [default: all]
+    #[arg(value_name = "WORKLOAD", value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|w| w.name)))]
+    workloads: Vec<String>,
+
+    /// The number of events in each workload
+    #[arg(long, value_name = "N", default_value_t = STANDARD_EVENTS, value_parser = clap::value_parser!(u64).range(1..))]
+    events: u64,
+
+    /// The seed of the data
+    #[arg(long, value_name = "S", default_value_t = 1)]
+    seed: u64,
+
+    /// The binary to time [default: a release build of this workspace]
+    #[arg(long, value_name = "PATH", env = "EPL")]
+    epl: Option<PathBuf>,
+
+    /// Only time the baseline over this file, and print the result as JSON
+    #[arg(long, hide = true)]
+    baseline_over: Option<PathBuf>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let is_chosen = |w: &&Workload| args.workloads.is_empty() || args.workloads.iter().any(|name| name == w.name);
+    let chosen = WORKLOADS.iter().filter(is_chosen);
+    if let Some(data) = &args.baseline_over {
+        for workload in chosen {
+            println!("{}", serde_json::to_string(&peers::baseline::measure(workload.baseline, data)?)?);
+        }
+        return Ok(());
+    }
+    ensure!(!cfg!(debug_assertions), "a debug build slows the baseline and flatters the engine: add --release");
+
+    let epl = args.epl.map_or_else(Epl::build, |path| Ok(Epl(path)))?;
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/workloads");
+    let (mut results, mut skipped, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+    for workload in chosen {
+        eprintln!("timing {}", workload.name);
+        let case = Case::prepare(workload, args.events, args.seed, &folder)?;
+        if let Some(error) = epl.compile_error(&case)? {
+            skipped.push(format!("{} does not compile: {error}", workload.name));
+            continue;
+        }
+        match measure(&epl, &case) {
+            Ok(measured) => results.push(measured),
+            Err(error) => failed.push(format!("{}: {error:#}", workload.name)),
+        }
+    }
+    report::print(&results, args.events);
+    skipped.iter().for_each(|line| println!("\n{line}"));
+    ensure!(failed.is_empty(), "{}", failed.join("\n"));
+    Ok(())
+}
+
+fn measure(epl: &Epl, case: &Case) -> Result<Measured> {
+    let (engine, baseline) = (epl.bench(case)?, peers::run_baseline(case)?);
+    ensure!(engine.rows == baseline.rows, "epl gives {} rows, but the baseline gives {}", engine.rows, baseline.rows);
+    let (all_cores, one_core) = (epl.run(case, Cores::All)?, epl.run(case, Cores::One)?);
+    Ok(Measured { workload: case.workload, engine, baseline, all_cores, one_core })
+}

@@ -239,6 +239,9 @@ impl SearchText<'_> {
             Cardinality::Exactly(count) => writeln!(f, "      require {count} of {lookup}")?,
             Cardinality::Any => writeln!(f, "      collect {lookup}")?,
         }
+        if collect.is_rest_of_bind {
+            writeln!(f, "        in the same pass")?;
+        }
         collect.qualifiers.iter().try_for_each(|check| writeln!(f, "        where {}", self.check(check)))?;
         if !collect.group_by.is_empty() {
             writeln!(f, "        group by {}", self.exprs(&collect.group_by))?;

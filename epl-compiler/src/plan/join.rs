@@ -254,7 +254,7 @@ pub struct Lookup {
 }
 
 /// The key of a look-up.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Probe {
     /// There is none.
     All,
@@ -318,6 +318,9 @@ pub struct Collect {
     pub group_by: Vec<Expr>,
     /// What is computed of each list.
     pub aggregates: Vec<Aggregate>,
+    /// Whether, ties apart, the list is just the later events of the look-up in the step before, so that one pass
+    /// over those serves both steps.
+    pub is_rest_of_bind: bool,
 }
 
 /// An aggregate over a list of events.

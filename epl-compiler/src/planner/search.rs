@@ -5,7 +5,7 @@ use super::keys::Key;
 use super::tables::{Tables, intern};
 use super::timing::Timing;
 use crate::analyze::Gap;
-use crate::expr::Expr;
+use crate::expr::{Expr, ExprKind};
 use crate::plan::{
     Aggregate, AliasId, AliasSet, Cardinality, Check, Collect, Extent, Lookup, Moment, Panes, Probe, Search, Step,
 };
@@ -68,6 +68,9 @@ impl<'a> Builder<'a> {
             gaps.sort_by_key(|gap| (plan.grouped() == Some(gap.alias), gap.cardinality != Cardinality::Absent));
             if let Some(at) = gaps.iter().position(|gap| self.needs(gap).is_subset(self.bound)) {
                 steps.extend(self.collect(gaps.remove(at)));
+                if let [.., Step::Bind(bind), Step::Collect(collect)] = &mut steps[..] {
+                    collect.is_rest_of_bind = self.is_rest(bind, collect);
+                }
             } else if let Some(alias) = shape.plain_set().minus(self.bound).iter().min_by_key(|&alias| self.cost(alias))
             {
                 steps.push(Step::Bind(self.lookup(alias, &timing)));
@@ -311,6 +314,22 @@ impl<'a> Builder<'a> {
         timing
     }
 
+    /// Whether the list of `collect` is all that `bind` finds after the event that it binds.
+    fn is_rest(&self, bind: &Lookup, collect: &Collect) -> bool {
+        let gap = &collect.lookup;
+        let is_stored = |argument: &Expr| matches!(argument.kind, ExprKind::Field(alias, _) if alias == gap.alias);
+        let is_same_list = (self.table(gap.alias), gap.index) == (self.table(bind.alias), bind.index)
+            && (gap.probe == bind.probe || gap.probe == Probe::SameAs(bind.alias, bind.index));
+        let is_same_range = gap.earliest == [(Moment::end(bind.alias), self.branch.least_step())]
+            && gap.after == [bind.alias]
+            && (&gap.latest, &gap.before) == (&bind.latest, &bind.before);
+        is_same_list
+            && is_same_range
+            && collect.qualifiers.is_empty()
+            && collect.group_by.is_empty()
+            && collect.aggregates.iter().flat_map(|aggregate| &aggregate.arguments).all(is_stored)
+    }
+
     /// The step that tests a gap, if it needs one. Aggregates that only `SELECT` reads are put off where possible.
     fn collect(&mut self, gap: &Gap) -> Option<Step> {
         let (plan, alias, timing) = (self.branch, gap.alias, self.gap_timing(gap));
@@ -359,6 +378,7 @@ impl<'a> Builder<'a> {
                     cardinality,
                     group_by,
                     aggregates: later,
+                    is_rest_of_bind: false,
                 }));
             }
         }
@@ -369,6 +389,7 @@ impl<'a> Builder<'a> {
             cardinality: gap.cardinality,
             group_by,
             aggregates,
+            is_rest_of_bind: false,
         }))
     }
 }

@@ -22,15 +22,16 @@ fn two_sum(a: f64, b: f64) -> (f64, f64) {
 
 /// Adds `term` to parts that do not overlap and grow in magnitude, and keeps them so (Shewchuk's expansion).
 #[cold]
-fn grow(parts: &mut Vec<f64>, mut term: f64) {
+fn grow(mut parts: Vec<f64>, mut term: f64) -> Vec<f64> {
     if !term.is_finite() {
-        return;
+        return parts;
     }
     parts.retain_mut(|part| {
         (term, *part) = two_sum(term, *part);
         *part != 0.0
     });
     parts.push(term);
+    parts
 }
 
 impl ExactSum {
@@ -40,7 +41,8 @@ impl ExactSum {
         (self.high, lost) = two_sum(self.high, term);
         (self.low, spilt) = two_sum(self.low, lost);
         if spilt != 0.0 {
-            grow(&mut self.spill, spilt);
+            // By value, so that a sum in a loop can stay in registers.
+            self.spill = grow(std::mem::take(&mut self.spill), spilt);
         }
     }
 
@@ -60,21 +62,49 @@ impl ExactSum {
         [self.high, self.low].into_iter().chain(self.spill.iter().copied())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn merge(&mut self, other: &ExactSum) {
-        other.parts().for_each(|part| self.add(part));
+        self.add(other.high);
+        self.add(other.low);
+        other.spill.iter().for_each(|&part| self.add(part));
+    }
+
+    /// Each sum takes the next so many of `terms`. Gives its value before each, unless one spills.
+    ///
+    /// The runs are short and their lengths unpredictable, so this is one loop over all terms, with no branch.
+    pub fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64]) -> Option<Vec<f64>> {
+        // For each term, the parts that the sum starts again from, and a mask that clears those that it had.
+        let (mut restarts, mut first) = (vec![(0.0, 0.0, u64::MAX); terms.len()], 0);
+        for (sum, length) in runs {
+            restarts[first] = sum.spill.is_empty().then_some((sum.high, sum.low, 0))?;
+            first += length;
+        }
+        let (mut values, mut high, mut low, mut spilt) = (vec![0.0; terms.len()], 0.0, 0.0, 0);
+        for ((value, &term), &(new_high, new_low, mask)) in values.iter_mut().zip(terms).zip(&restarts) {
+            let pick = |old: f64, new: f64| f64::from_bits(old.to_bits() & mask | new.to_bits());
+            let (start_high, start_low, lost, rest);
+            (start_high, start_low) = (pick(high, new_high), pick(low, new_low));
+            *value = start_high + start_low;
+            (high, lost) = two_sum(start_high, term);
+            (low, rest) = two_sum(start_low, lost);
+            spilt |= rest.abs().to_bits();
+        }
+        (spilt == 0).then_some(values)
     }
 
     /// The double that is nearest to the sum.
     #[inline(always)]
     pub fn value(&self) -> f64 {
-        if self.spill.is_empty() { self.high + self.low } else { self.value_with_spill() }
+        if self.spill.is_empty() {
+            self.high + self.low
+        } else {
+            Self::value_with_spill(self.high, self.low, &self.spill)
+        }
     }
 
     #[cold]
-    fn value_with_spill(&self) -> f64 {
-        let mut parts = Vec::new();
-        self.parts().for_each(|part| grow(&mut parts, part));
+    fn value_with_spill(high: f64, low: f64, spill: &[f64]) -> f64 {
+        let mut parts = [high, low].iter().chain(spill).copied().fold(Vec::new(), grow);
         let mut total = 0.0;
         while let Some(part) = parts.pop() {
             let lost;
@@ -87,7 +117,7 @@ impl ExactSum {
                 break;
             }
         }
-        if (self.high + self.low).is_finite() { total } else { f64::NAN }
+        if (high + low).is_finite() { total } else { f64::NAN }
     }
 }
 

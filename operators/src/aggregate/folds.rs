@@ -28,6 +28,11 @@ pub(super) trait Fold: 'static {
     fn add(&self, state: &mut Self::State, input: Self::Input<'_>, row: usize);
     fn merge(&self, state: &mut Self::State, later: &Self::State);
     fn finish(&self, state: &Self::State) -> Outcome;
+
+    /// A short cut, where there is one: each of `states` takes the next run of rows, and gives its result before each.
+    fn running(&self, _: &[Self::State], _lengths: impl Iterator<Item = usize>, _: Self::Input<'_>) -> Option<Column> {
+        None
+    }
 }
 
 #[inline(always)]
@@ -39,11 +44,17 @@ fn cell<T: Copy>((cells, nulls): (&[T], &[bool]), row: usize) -> Option<T> {
 pub(super) trait Number: Copy + Into<Value> + Serialize + DeserializeOwned + 'static {
     type Sum: Clone + Default + Serialize + DeserializeOwned;
     fn cells(column: &Column) -> &[Self];
-    fn order(self, other: Self) -> Ordering;
+    /// An integer that sorts as the number does.
+    fn rank(self) -> i64;
+    fn of_rank(rank: i64) -> Self;
     fn add_to(self, sum: &mut Self::Sum);
     fn merge(sum: &mut Self::Sum, other: &Self::Sum);
     fn total(sum: &Self::Sum) -> Outcome;
     fn approximate(sum: &Self::Sum) -> f64;
+    /// See [`Fold::running`].
+    fn running<'a>(_: impl Iterator<Item = (&'a Self::Sum, usize)>, _terms: &[Self]) -> Option<Cells> {
+        None
+    }
 }
 
 impl Number for i64 {
@@ -53,8 +64,11 @@ impl Number for i64 {
         if let Cells::Int(cells) = column.cells() { cells } else { unreachable!("the plan says BIGINT") }
     }
     #[inline(always)]
-    fn order(self, other: i64) -> Ordering {
-        self.cmp(&other)
+    fn rank(self) -> i64 {
+        self
+    }
+    fn of_rank(rank: i64) -> i64 {
+        rank
     }
     #[inline(always)]
     fn add_to(self, sum: &mut i128) {
@@ -72,6 +86,12 @@ impl Number for i64 {
     }
 }
 
+/// Turns a double's bits into an integer in the order of [`f64::total_cmp`], and back.
+#[inline(always)]
+fn flip_if_negative(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
 impl Number for f64 {
     type Sum = ExactSum;
 
@@ -79,14 +99,17 @@ impl Number for f64 {
         if let Cells::Double(cells) = column.cells() { cells } else { unreachable!("the plan says DOUBLE") }
     }
     #[inline(always)]
-    fn order(self, other: f64) -> Ordering {
-        self.total_cmp(&other)
+    fn rank(self) -> i64 {
+        flip_if_negative(self.to_bits() as i64)
+    }
+    fn of_rank(rank: i64) -> f64 {
+        f64::from_bits(flip_if_negative(rank) as u64)
     }
     #[inline(always)]
     fn add_to(self, sum: &mut ExactSum) {
         sum.add(self);
     }
-    #[inline]
+    #[inline(always)]
     fn merge(sum: &mut ExactSum, other: &ExactSum) {
         sum.merge(other);
     }
@@ -97,6 +120,9 @@ impl Number for f64 {
     #[inline(always)]
     fn approximate(sum: &ExactSum) -> f64 {
         sum.value()
+    }
+    fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64]) -> Option<Cells> {
+        ExactSum::running(runs, terms).map(Cells::Double)
     }
 }
 
@@ -152,32 +178,55 @@ impl<T: Number, const MEAN: bool> Fold for Total<T, MEAN> {
             _ => T::total(sum),
         }
     }
+    fn running(
+        &self,
+        states: &[Self::State],
+        lengths: impl Iterator<Item = usize>,
+        (terms, nulls): Self::Input<'_>,
+    ) -> Option<Column> {
+        let has_no_nulls = nulls.is_empty() && states.iter().all(|state| state.1 > 0);
+        let runs = (has_no_nulls && !MEAN).then(|| states.iter().map(|state| &state.0).zip(lengths))?;
+        T::running(runs, terms).map(Column::from)
+    }
 }
 
 /// `max` if `GREATEST`, or else `min`, of a typed column.
 pub(super) struct Extreme<T, const GREATEST: bool>(pub PhantomData<T>);
 
+/// The least rank so far. For `max`, ranks are inverted.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Least {
+    rank: i64,
+    is_set: bool,
+}
+
+impl Default for Least {
+    fn default() -> Self {
+        Self { rank: i64::MAX, is_set: false }
+    }
+}
+
 impl<T: Number, const GREATEST: bool> Fold for Extreme<T, GREATEST> {
-    type State = Option<T>;
+    type State = Least;
     type Input<'a> = (&'a [T], &'a [bool]);
 
     fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a> {
         (T::cells(arguments[0]), arguments[0].nulls())
     }
     #[inline(always)]
-    fn add(&self, best: &mut Option<T>, input: Self::Input<'_>, row: usize) {
-        self.merge(best, &cell(input, row));
-    }
-    #[inline(always)]
-    fn merge(&self, best: &mut Option<T>, later: &Option<T>) {
-        if let Some(value) = *later {
-            let so_far = best.unwrap_or(value);
-            *best = Some(std::hint::select_unpredictable(value.order(so_far).is_gt() == GREATEST, value, so_far));
+    fn add(&self, least: &mut Least, input: Self::Input<'_>, row: usize) {
+        if let Some(value) = cell(input, row) {
+            self.merge(least, &Least { rank: if GREATEST { !value.rank() } else { value.rank() }, is_set: true });
         }
     }
     #[inline(always)]
-    fn finish(&self, best: &Option<T>) -> Outcome {
-        Ok((*best).into())
+    fn merge(&self, least: &mut Least, later: &Least) {
+        least.rank = std::hint::select_unpredictable(later.rank < least.rank, later.rank, least.rank);
+        least.is_set |= later.is_set;
+    }
+    #[inline(always)]
+    fn finish(&self, least: &Least) -> Outcome {
+        Ok(least.is_set.then(|| T::of_rank(if GREATEST { !least.rank } else { least.rank })).into())
     }
 }
 

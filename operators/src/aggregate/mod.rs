@@ -5,16 +5,15 @@ mod folds;
 
 use std::any::Any;
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use epl_compiler::plan::{Aggregate, AggregateFunction};
 use epl_compiler::{Type, Value};
 use foldhash::HashMap;
 
 use self::folds::{Count, Distinct, Extreme, Fold, Listing, Moments, Pick, Total};
-use crate::data::Column;
+use crate::data::{Column, Rows, positions};
 use crate::eval::Failures;
-use crate::kernel::index::{Entry, Index, Stretch};
+use crate::kernel::index::{Index, Stretch};
 
 /// One aggregate function, with a state for each of any number of groups.
 pub(crate) trait Aggregator: Any {
@@ -28,8 +27,10 @@ pub(crate) trait Aggregator: Any {
     fn finish(&self, groups: &[u32], failures: &mut Failures) -> Column;
     /// Forgets the first `groups` groups, and renumbers the rest.
     fn drop_front(&mut self, groups: usize);
-    /// The result of each stretch of `index`, whose entries number the rows of `arguments` from `base`.
+    /// The result of each stretch.
     fn over_stretches(&mut self, source: Source<'_>, stretches: &[Stretch], failures: &mut Failures) -> Column;
+    /// For each of some events, the result of those that come after it in its list.
+    fn over_rests(&mut self, source: Source<'_>, rests: Rests<'_>, failures: &mut Failures) -> Column;
     /// The states of the groups from `first` on.
     fn save(&self, first: usize) -> Vec<u8>;
     /// Appends saved states.
@@ -41,8 +42,19 @@ pub(crate) trait Aggregator: Any {
 pub(crate) struct Source<'a> {
     pub index: &'a Index,
     pub arguments: &'a [&'a Column],
-    /// The number that the index gives to row 0 of the arguments.
+    /// How many rows the arguments have lost from their front.
     pub base: u64,
+}
+
+/// Events, each of which stands for those after it.
+#[derive(Clone, Copy)]
+pub(crate) struct Rests<'a> {
+    /// The events, newest first within each stretch.
+    pub stretches: &'a [Stretch],
+    /// Their rows, in that order.
+    pub rows: &'a [u32],
+    /// For each stretch, the position at which its list is cut off.
+    pub ends: &'a [u32],
 }
 
 pub(crate) fn aggregator(aggregate: &Aggregate) -> Box<dyn Aggregator> {
@@ -69,7 +81,7 @@ pub(crate) fn aggregator(aggregate: &Aggregate) -> Box<dyn Aggregator> {
 }
 
 /// The fewest events whose state is worth remembering.
-const BLOCK: u64 = 16;
+const BLOCK: u32 = 16;
 
 struct Folding<F: Fold> {
     fold: F,
@@ -77,7 +89,7 @@ struct Folding<F: Fold> {
     states: Vec<F::State>,
     /// The states of aligned runs of a list, by their first event and their length, which is a power of two.
     /// They form a tree that is built as it is needed, so a stretch of n events costs log n.
-    blocks: HashMap<(u64, u64), F::State>,
+    blocks: HashMap<(u64, u32), F::State>,
     sweep_blocks_at: usize,
 }
 
@@ -94,42 +106,66 @@ impl<F: Fold> Folding<F> {
     }
 
     #[inline(always)]
-    fn add_each(&self, state: &mut F::State, entries: &[Entry], input: F::Input<'_>, base: u64) {
-        entries.iter().for_each(|entry| self.fold.add(state, input, (entry.row - base) as usize));
+    fn add_each(&self, state: &mut F::State, index: &Index, stretch: Stretch, input: F::Input<'_>) {
+        for row in index.rows(stretch.positions()) {
+            self.fold.add(state, input, row);
+        }
     }
 
-    /// Adds `entries`, the first of which is number `ordinal` in the whole history of its list.
     #[inline(always)]
-    fn add_run(&mut self, state: &mut F::State, entries: &[Entry], ordinal: u64, input: F::Input<'_>, base: u64) {
-        if entries.len() as u64 <= 2 * BLOCK || !F::IS_SMALL {
-            self.add_each(state, entries, input, base);
+    fn add_stretch(&mut self, state: &mut F::State, source: Source<'_>, stretch: Stretch, input: F::Input<'_>) {
+        if stretch.len() <= 2 * BLOCK || !F::IS_SMALL {
+            self.add_each(state, source.index, stretch, input);
         } else {
-            self.add_blocks(state, entries, ordinal, input, base);
+            *state = self.with_blocks(std::mem::take(state), source, stretch, input);
         }
     }
 
-    fn add_blocks(&mut self, state: &mut F::State, entries: &[Entry], ordinal: u64, input: F::Input<'_>, base: u64) {
-        let (head, mut rest) = entries.split_at((ordinal.next_multiple_of(BLOCK) - ordinal) as usize);
-        self.add_each(state, head, input, base);
-        while rest.len() as u64 >= BLOCK {
-            let at = ordinal + (entries.len() - rest.len()) as u64;
-            let (block, later) = rest.split_at(1 << at.trailing_zeros().min(rest.len().ilog2()));
-            self.add_block(state, block, input, base);
-            rest = later;
+    /// Adds events that come before those of `state`.
+    #[inline(always)]
+    fn prepend(&mut self, state: &mut F::State, add: impl FnOnce(&mut Self, &mut F::State)) {
+        if F::COMMUTES {
+            return add(self, state);
         }
-        self.add_each(state, rest, input, base);
+        let later = std::mem::take(state);
+        add(self, state);
+        self.fold.merge(state, &later);
     }
 
-    fn add_block(&mut self, state: &mut F::State, block: &[Entry], input: F::Input<'_>, base: u64) {
-        let key = (block[0].row, block.len() as u64);
+    #[inline(never)]
+    fn with_blocks(
+        &mut self,
+        mut state: F::State,
+        source: Source<'_>,
+        whole: Stretch,
+        input: F::Input<'_>,
+    ) -> F::State {
+        if self.blocks.len() > self.sweep_blocks_at {
+            self.blocks.retain(|key, _| key.0 >= source.base);
+            self.sweep_blocks_at = 2 * self.blocks.len() + 64;
+        }
+        let mut rest = Stretch { start: whole.start + source.index.ordinal(whole).wrapping_neg() % BLOCK, ..whole };
+        self.add_each(&mut state, source.index, Stretch { end: rest.start, ..whole }, input);
+        while rest.len() >= BLOCK {
+            let end = rest.start + (1 << source.index.ordinal(rest).trailing_zeros().min(rest.len().ilog2()));
+            self.add_block(&mut state, source, Stretch { end, ..rest }, input);
+            rest.start = end;
+        }
+        self.add_each(&mut state, source.index, rest, input);
+        state
+    }
+
+    fn add_block(&mut self, state: &mut F::State, source: Source<'_>, block: Stretch, input: F::Input<'_>) {
+        let key = (source.base + source.index.row(block.start) as u64, block.len());
         if let Some(known) = self.blocks.get(&key) {
             return self.fold.merge(state, known);
         }
-        let mut whole = F::State::default();
-        if block.len() as u64 == BLOCK {
-            self.add_each(&mut whole, block, input, base);
+        let (mut whole, middle) = (F::State::default(), block.start + block.len() / 2);
+        if block.len() == BLOCK {
+            self.add_each(&mut whole, source.index, block, input);
         } else {
-            block.chunks(block.len() / 2).for_each(|half| self.add_block(&mut whole, half, input, base));
+            self.add_block(&mut whole, source, Stretch { end: middle, ..block }, input);
+            self.add_block(&mut whole, source, Stretch { start: middle, ..block }, input);
         }
         self.fold.merge(state, &whole);
         self.blocks.insert(key, whole);
@@ -142,9 +178,9 @@ impl<F: Fold> Aggregator for Folding<F> {
     }
 
     fn add(&mut self, groups: &[u32], arguments: &[&Column], first_row: usize) {
-        let input = F::input(arguments);
+        let (input, states) = (F::input(arguments), &mut self.states[..]);
         for (row, &group) in (first_row..).zip(groups) {
-            self.fold.add(&mut self.states[group as usize], input, row);
+            self.fold.add(&mut states[group as usize], input, row);
         }
     }
 
@@ -166,35 +202,47 @@ impl<F: Fold> Aggregator for Folding<F> {
     }
 
     fn over_stretches(&mut self, source: Source<'_>, stretches: &[Stretch], failures: &mut Failures) -> Column {
-        let Source { index, arguments, base } = source;
-        if self.blocks.len() > self.sweep_blocks_at {
-            self.blocks.retain(|key, _| key.0 >= base);
-            self.sweep_blocks_at = 2 * self.blocks.len() + 64;
-        }
-        let (input, mut results) = (F::input(arguments), Column::with_capacity(self.ty, stretches.len()));
+        let (input, mut results) = (F::input(source.arguments), Column::with_capacity(self.ty, stretches.len()));
         // The stretches of one trigger are often nested, so each extends the state of the one before if it can.
         let (mut state, mut held) = (F::State::default(), Stretch::NONE);
         for &stretch in stretches {
-            let (entries, dropped) = index.history(stretch.slot);
-            let mut add = |state: &mut F::State, Range { start, end }: Range<u32>| {
-                self.add_run(state, &entries[start as usize..end as usize], dropped + u64::from(start), input, base);
-            };
             if stretch.slot == held.slot && stretch.end == held.end && stretch.start <= held.start {
-                if F::COMMUTES {
-                    add(&mut state, stretch.start..held.start);
-                } else {
-                    let later = std::mem::take(&mut state);
-                    add(&mut state, stretch.start..held.start);
-                    self.fold.merge(&mut state, &later);
-                }
+                let earlier = Stretch { end: held.start, ..stretch };
+                self.prepend(&mut state, |this, state| this.add_stretch(state, source, earlier, input));
             } else if stretch.slot == held.slot && stretch.start == held.start && stretch.end >= held.end {
-                add(&mut state, held.end..stretch.end);
+                self.add_stretch(&mut state, source, Stretch { start: held.end, ..stretch }, input);
             } else {
                 state = F::State::default();
-                add(&mut state, stretch.start..stretch.end);
+                self.add_stretch(&mut state, source, stretch, input);
             }
             held = stretch;
             self.push_result(&state, &mut results, failures);
+        }
+        results
+    }
+
+    fn over_rests(&mut self, source: Source<'_>, rests: Rests<'_>, failures: &mut Failures) -> Column {
+        // Everything that may miss the cache is read first, in loops whose branches are predictable.
+        let (input, filled) = (F::input(source.arguments), positions(rests.stretches.iter().map(|s| s.len() > 0)));
+        let mut states = Vec::new();
+        states.resize_with(filled.len(), F::State::default);
+        for (state, &at) in states.iter_mut().zip(&filled) {
+            let (stretch, end) = (rests.stretches[at as usize], rests.ends[at as usize]);
+            self.add_stretch(state, source, Stretch { start: stretch.end, end, ..stretch }, input);
+        }
+        let columns: Vec<Column> =
+            source.arguments.iter().map(|column| column.take(&Rows::Picked(rests.rows))).collect();
+        let columns: Vec<&Column> = columns.iter().collect();
+        let lengths = filled.iter().map(|&at| rests.stretches[at as usize].len() as usize);
+        if let Some(results) = self.fold.running(&states, lengths.clone(), F::input(&columns)) {
+            return results;
+        }
+        let (input, mut results) = (F::input(&columns), Column::with_capacity(self.ty, rests.rows.len()));
+        for (mut state, length) in states.into_iter().zip(lengths) {
+            for row in results.len()..results.len() + length {
+                self.push_result(&state, &mut results, failures);
+                self.prepend(&mut state, |this, state| this.fold.add(state, input, row));
+            }
         }
         results
     }

@@ -115,6 +115,16 @@ impl Batch {
         }
     }
 
+    /// Drops the first `count` events.
+    pub(crate) fn drop_front(&mut self, count: usize) {
+        if count == self.len() {
+            *self = Batch::default();
+            return;
+        }
+        self.starts.iter_mut().chain([&mut self.ends]).for_each(|places| places.drop_front(count));
+        self.columns.iter_mut().for_each(|column| column.drop_front(count));
+    }
+
     /// These events in event order.
     pub(crate) fn sorted(self) -> Batch {
         match self.ends.order() {

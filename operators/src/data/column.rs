@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use epl_compiler::{Type, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Rows, Texts};
+use super::{Rows, Texts, drop_front};
 
 /// The values of a column. Where a row is null, its cell means nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -164,6 +164,18 @@ impl Column {
     pub fn truncate(&mut self, length: usize) {
         self.nulls.truncate(length);
         each!(&mut self.cells, cells => cells.truncate(length));
+    }
+
+    pub(super) fn drop_front(&mut self, count: usize) {
+        let marked = count.min(self.nulls.len());
+        drop_front(&mut self.nulls, marked);
+        match &mut self.cells {
+            Cells::Boolean(cells) => drop_front(cells, count),
+            Cells::Int(cells) => drop_front(cells, count),
+            Cells::Double(cells) => drop_front(cells, count),
+            Cells::Text(cells) => cells.drop_front(count),
+            Cells::Any(cells) => drop_front(cells, count),
+        }
     }
 
     /// Appends rows of a column of the same type.

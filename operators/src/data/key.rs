@@ -8,9 +8,10 @@ use std::hash::BuildHasher;
 
 use epl_compiler::Value;
 use epl_compiler::value::whole;
-use foldhash::HashMap;
 
-use super::{Cells, Column, Rows, Texts};
+pub(crate) use super::dictionary::Dictionary;
+use super::text::View;
+use super::{Cells, Column, Texts};
 
 const NULL: u8 = 0xF8;
 const BOOLEAN: u8 = 0xF9;
@@ -29,11 +30,12 @@ pub(crate) fn stable_hash(value: impl std::hash::Hash) -> u64 {
     foldhash::quality::FixedState::with_seed(0).hash_one(value)
 }
 
+/// A tag, a length and the bytes of `bits` up to the last that is not zero, so that several small numbers make a
+/// short key.
 #[inline]
-fn tagged(tag: u8, bits: u64) -> [u8; 9] {
-    let mut bytes = [tag; 9];
-    bytes[1..].copy_from_slice(&bits.to_le_bytes());
-    bytes
+fn tagged(tag: u8, bits: u64) -> View {
+    let length = (u64::BITS - bits.leading_zeros()).div_ceil(8);
+    View::of_bits(u128::from(tag) | u128::from(length) << 8 | u128::from(bits) << 16, 2 + length as usize)
 }
 
 pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
@@ -44,9 +46,10 @@ pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
     match value {
         Value::Null => bytes.push(NULL),
         Value::Boolean(boolean) => bytes.extend([BOOLEAN, u8::from(*boolean)]),
-        Value::Int(int) => bytes.extend(tagged(INT, *int as u64)),
+        Value::Int(int) => bytes.extend_from_slice(tagged(INT, *int as u64).inline_bytes()),
         Value::Double(double) => {
-            bytes.extend(whole(*double).map_or(tagged(DOUBLE, double.to_bits()), |int| tagged(INT, int as u64)))
+            let key = whole(*double).map_or(tagged(DOUBLE, double.to_bits()), |int| tagged(INT, int as u64));
+            bytes.extend_from_slice(key.inline_bytes());
         }
         Value::Text(text) => bytes.extend_from_slice(text.as_bytes()),
         Value::List(items) => {
@@ -77,6 +80,26 @@ pub(crate) fn encode_cell(column: &Column, row: usize, bytes: &mut Vec<u8>) {
     }
 }
 
+/// The keys of columns of text and integers without nulls, a column at a time, if all of them are short.
+fn short_keys(columns: &[&Column]) -> Option<Texts> {
+    fn append(keys: &mut Option<Vec<View>>, parts: impl Iterator<Item = View>) -> Option<()> {
+        let Some(keys) = keys else {
+            *keys = Some(parts.collect());
+            return Some(());
+        };
+        keys.iter_mut().zip(parts).try_for_each(|(key, part)| key.join(SEPARATOR, &part).map(|longer| *key = longer))
+    }
+    let mut keys = None;
+    for column in columns {
+        match column.cells() {
+            Cells::Text(texts) => append(&mut keys, texts.short_views()?.iter().copied())?,
+            Cells::Int(ints) => append(&mut keys, ints.iter().map(|&int| tagged(INT, int as u64)))?,
+            _ => return None,
+        }
+    }
+    keys.map(Texts::of_views)
+}
+
 /// The key of each row of some columns.
 pub(crate) struct Keys<'a> {
     texts: Cow<'a, Texts>,
@@ -87,23 +110,24 @@ pub(crate) struct Keys<'a> {
 impl<'a> Keys<'a> {
     pub fn new(columns: &[&'a Column], rows: usize) -> Self {
         let has_nulls = columns.iter().any(|column| !column.nulls().is_empty());
-        let mut texts = Texts::default();
-        match columns.first().filter(|_| columns.len() == 1 && !has_nulls).map(|column| column.cells()) {
-            Some(Cells::Text(texts)) => return Self { texts: Cow::Borrowed(texts), null_rows: Vec::new() },
-            Some(Cells::Int(ints)) => ints.iter().for_each(|&int| texts.push(&tagged(INT, int as u64))),
-            _ => {
-                let mut bytes = Vec::new();
-                for row in 0..rows {
-                    bytes.clear();
-                    for column in columns {
-                        encode_cell(column, row, &mut bytes);
-                        bytes.push(SEPARATOR);
-                    }
-                    bytes.pop();
-                    texts.push(&bytes);
-                }
-            }
+        if let ([column], false) = (columns, has_nulls)
+            && let Cells::Text(texts) = column.cells()
+        {
+            return Self { texts: Cow::Borrowed(texts), null_rows: Vec::new() };
         }
+        let texts = (!has_nulls).then(|| short_keys(columns)).flatten().unwrap_or_else(|| {
+            let (mut texts, mut bytes) = (Texts::default(), Vec::new());
+            for row in 0..rows {
+                bytes.clear();
+                for column in columns {
+                    encode_cell(column, row, &mut bytes);
+                    bytes.push(SEPARATOR);
+                }
+                bytes.pop();
+                texts.push(&bytes);
+            }
+            texts
+        });
         let candidates = 0..if has_nulls { rows } else { 0 };
         let null_rows = candidates.filter(|&row| columns.iter().any(|column| column.is_null(row))).collect();
         Self { texts: Cow::Owned(texts), null_rows }
@@ -122,84 +146,16 @@ impl<'a> Keys<'a> {
         self.texts.get(row)
     }
 
+    pub(super) fn views(&self) -> &[View] {
+        self.texts.views()
+    }
+
     pub fn null_rows(&self) -> &[usize] {
         &self.null_rows
     }
 
     pub fn hashes(&self) -> impl Iterator<Item = u64> {
         let views = self.texts.views().iter().enumerate();
-        views.map(|(row, view)| if view.is_inline() { stable_hash(view.words()) } else { stable_hash(self.get(row)) })
-    }
-}
-
-/// Gives each distinct key a small number, its slot, by which state is then found without hashing.
-#[derive(Default)]
-pub(crate) struct Dictionary {
-    short: HashMap<(u64, u64), u32>,
-    long: HashMap<Box<[u8]>, u32>,
-    free: Vec<u32>,
-    slots: u32,
-}
-
-impl Dictionary {
-    /// One more than the greatest slot given out.
-    pub fn slots(&self) -> usize {
-        self.slots as usize
-    }
-
-    /// Appends the slot of each of `rows` to `slots`. A new key gets a free slot, or else the next one.
-    pub fn intern(&mut self, keys: &Keys<'_>, rows: &Rows<'_>, slots: &mut Vec<u32>) {
-        let Self { short, long, free, slots: next } = self;
-        let mut vacant = || free.pop().unwrap_or_else(|| std::mem::replace(next, *next + 1));
-        let views = keys.texts.views();
-        slots.reserve(rows.len());
-        rows.for_each(|row| {
-            slots.push(if views[row].is_inline() {
-                *short.entry(views[row].words()).or_insert_with(&mut vacant)
-            } else if let Some(&slot) = long.get(keys.get(row)) {
-                slot
-            } else {
-                *long.entry(keys.get(row).into()).or_insert_with(&mut vacant)
-            });
-        });
-    }
-
-    /// The slot of each key. Null equals nothing, so a key with a null has none.
-    pub fn find(&self, keys: &Keys<'_>) -> Vec<u32> {
-        let find = |(row, view): (usize, &super::text::View)| {
-            if view.is_inline() { self.short.get(&view.words()) } else { self.long.get(keys.get(row)) }
-        };
-        let mut slots: Vec<u32> =
-            keys.texts.views().iter().enumerate().map(|key| find(key).copied().unwrap_or(NO_SLOT)).collect();
-        keys.null_rows.iter().for_each(|&row| slots[row] = NO_SLOT);
-        slots
-    }
-
-    /// Forgets the keys whose slots `is_live` rejects.
-    pub fn retain(&mut self, mut is_live: impl FnMut(usize) -> bool) {
-        let before = self.short.len() + self.long.len();
-        let mut keep = |slot: &mut u32| {
-            let keep = is_live(*slot as usize);
-            self.free.extend((!keep).then_some(*slot));
-            keep
-        };
-        self.short.retain(|_, slot| keep(slot));
-        self.long.retain(|_, slot| keep(slot));
-        self.shrink_to(before);
-    }
-
-    /// Forgets every key, and starts again from slot 0.
-    pub fn clear(&mut self) {
-        let before = self.short.len() + self.long.len();
-        self.short.clear();
-        self.long.clear();
-        (self.free, self.slots) = (Vec::new(), 0);
-        self.shrink_to(before);
-    }
-
-    /// Sweeping a table costs as much as its capacity, so one that a burst left large is cut back.
-    fn shrink_to(&mut self, recent_keys: usize) {
-        self.short.shrink_to(4 * recent_keys);
-        self.long.shrink_to(4 * recent_keys);
+        views.map(|(row, view)| view.short_words().map_or_else(|| stable_hash(self.get(row)), stable_hash))
     }
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod column;
+mod dictionary;
 pub(crate) mod key;
 mod place;
 mod text;
@@ -11,7 +12,7 @@ use std::ops::Range;
 pub use batch::Batch;
 pub use column::{Cells, Column};
 pub use place::Position;
-pub(crate) use place::{OwnedPlace, Place, Places, root};
+pub(crate) use place::{OwnedPlace, Place, Places, root, times_rise};
 pub use text::Texts;
 
 /// Some rows of a batch. Row numbers are `u32` to halve the memory that selections move.
@@ -26,6 +27,14 @@ impl Rows<'_> {
         match self {
             Rows::Range(range) => range.len(),
             Rows::Picked(rows) => rows.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> usize {
+        match self {
+            Rows::Range(range) => range.start + at,
+            Rows::Picked(rows) => rows[at] as usize,
         }
     }
 
@@ -51,6 +60,13 @@ impl Rows<'_> {
 #[inline]
 pub(crate) fn gather<T: Clone>(from: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| from[row as usize].clone()).collect()
+}
+
+/// Drops the first `count` items, and gives back the room that a burst left behind.
+pub(crate) fn drop_front<T>(items: &mut Vec<T>, count: usize) {
+    let recent = items.len();
+    items.drain(..count);
+    items.shrink_to(4 * recent);
 }
 
 /// The positions at which `flags` is true. It does not branch on the flags, which are often unpredictable.

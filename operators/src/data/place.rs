@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
-use super::Rows;
+use super::{Rows, drop_front};
 
 /// The roots, in order.
 pub(crate) mod root {
@@ -95,8 +95,16 @@ impl Place<'_> {
     #[inline]
     pub fn write(self, words: &mut Vec<u64>) {
         words.extend([Self::time_word(self.time), self.root << 1 | u64::from(!self.tail.is_empty())]);
-        if !self.tail.is_empty() {
-            words.extend_from_slice(self.tail);
+        self.write_tail(words);
+    }
+
+    /// Appends the tail. Most are too short to be worth a call to copy memory.
+    #[inline(always)]
+    pub fn write_tail(self, words: &mut Vec<u64>) {
+        match *self.tail {
+            [] => {}
+            [word] => words.push(word),
+            _ => words.extend_from_slice(self.tail),
         }
     }
 }
@@ -113,6 +121,11 @@ impl OwnedPlace {
     pub fn get(&self) -> Place<'_> {
         Place { time: self.0, root: self.1, tail: &self.2 }
     }
+}
+
+/// Whether each time is later than the one before. Unlike a comparison, a subtraction vectorises on every processor.
+pub(crate) fn times_rise(times: &[Micros]) -> bool {
+    times.windows(2).fold(-1, |signs, pair| signs & pair[0].wrapping_sub(pair[1])) < 0
 }
 
 /// A column of places.
@@ -151,7 +164,7 @@ impl Places {
 
     #[inline]
     pub fn push(&mut self, place: Place<'_>) {
-        self.push_with(place.time, place.root, |words| words.extend(place.tail));
+        self.push_with(place.time, place.root, |words| place.write_tail(words));
     }
 
     /// Appends a place whose tail is what `write_tail` appends.
@@ -191,21 +204,42 @@ impl Places {
         self.tail_ends.resize(if self.words.is_empty() { 0 } else { self.len() }, self.words.len());
     }
 
+    pub fn drop_front(&mut self, count: usize) {
+        if let Some(&words) = self.tail_ends.get(count.wrapping_sub(1)) {
+            drop_front(&mut self.words, words);
+            let rows = if self.words.is_empty() { self.len() } else { count };
+            drop_front(&mut self.tail_ends, rows);
+            self.tail_ends.iter_mut().for_each(|end| *end -= words);
+        }
+        drop_front(&mut self.times, count);
+        drop_front(&mut self.roots, count);
+    }
+
+    /// The number of words in the longest tail.
+    pub fn longest_tail(&self) -> usize {
+        let later = self.tail_ends.windows(2).map(|pair| pair[1] - pair[0]);
+        later.fold(self.tail_ends.first().copied().unwrap_or(0), usize::max)
+    }
+
+    /// Makes room for tails of `words` words in all.
+    pub fn reserve_words(&mut self, words: usize) {
+        self.words.reserve(words);
+    }
+
     pub fn take(&self, rows: &Rows<'_>) -> Places {
         let mut taken = Places::default();
         taken.extend(self, rows);
         taken
     }
 
-    #[inline]
+    #[inline(always)]
     fn compare(&self, a: usize, b: usize) -> Ordering {
         self.times[a].cmp(&self.times[b]).then_with(|| self.get(a).cmp(&self.get(b)))
     }
 
     /// The rows in event order, or `None` if they are in it already.
     pub fn order(&self) -> Option<Vec<u32>> {
-        let times_rise = self.times.windows(2).fold(true, |rise, pair| rise & (pair[0] < pair[1]));
-        if times_rise || (1..self.len()).all(|row| self.compare(row - 1, row).is_le()) {
+        if times_rise(&self.times) || (1..self.len()).all(|row| self.compare(row - 1, row).is_le()) {
             return None;
         }
         let mut keyed: Vec<(u64, u32)> = (0..self.len() as u32).map(|row| (0, row)).collect();

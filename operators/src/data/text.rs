@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Rows;
+use super::{Rows, drop_front};
 
 /// The longest string that is held in its view.
 const INLINE: usize = 15;
@@ -31,7 +31,7 @@ impl View {
         } else {
             0
         };
-        Some(View((bits | (length as u128) << 120).to_le_bytes()))
+        Some(View::of_bits(bits, length))
     }
 
     fn out_of_line(offset: usize, length: usize) -> View {
@@ -39,13 +39,42 @@ impl View {
     }
 
     #[inline]
-    pub fn is_inline(self) -> bool {
+    pub fn is_inline(&self) -> bool {
         self.0[INLINE] != OUT_OF_LINE
+    }
+
+    /// The two words of a short string.
+    #[inline(always)]
+    pub fn short_words(&self) -> Option<(u64, u64)> {
+        Some(self.words()).filter(|words| words.1 >> 56 != u64::from(OUT_OF_LINE))
+    }
+
+    /// The short string `self`, then `separator`, then the short string `other`; or `None` if that is not short.
+    #[inline]
+    pub fn join(&self, separator: u8, other: &View) -> Option<View> {
+        const BYTES: u128 = u128::MAX >> 8;
+        let (first, second) = (u128::from_le_bytes(self.0), u128::from_le_bytes(other.0));
+        let (head, tail) = ((first >> 120) as usize, (second >> 120) as usize);
+        (head + tail < INLINE).then(|| {
+            let rest = (second & BYTES) << 8 | u128::from(separator);
+            View::of_bits(first & BYTES | rest << (8 * head), head + 1 + tail)
+        })
+    }
+
+    /// The short string whose `length` bytes are those of `bits`, from the lowest.
+    #[inline]
+    pub fn of_bits(bits: u128, length: usize) -> View {
+        View((bits | (length as u128) << 120).to_le_bytes())
+    }
+
+    #[inline]
+    pub fn inline_bytes(&self) -> &[u8] {
+        &self.0[..usize::from(self.0[INLINE])]
     }
 
     /// The view as two words. Two short strings are equal exactly if these are.
     #[inline]
-    pub fn words(self) -> (u64, u64) {
+    pub fn words(&self) -> (u64, u64) {
         let bits = u128::from_le_bytes(self.0);
         (bits as u64, (bits >> 64) as u64)
     }
@@ -84,7 +113,7 @@ impl Texts {
     pub fn get(&self, row: usize) -> &[u8] {
         let view = &self.views[row];
         if view.is_inline() {
-            return &view.0[..usize::from(view.0[INLINE])];
+            return view.inline_bytes();
         }
         let (offset, length) = view.words();
         &self.long[offset as usize..][..(length & (u64::MAX >> 8)) as usize]
@@ -93,6 +122,16 @@ impl Texts {
     /// Every string, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.len()).map(|row| self.get(row))
+    }
+
+    /// Strings that are all short.
+    pub(super) fn of_views(views: Vec<View>) -> Self {
+        Self { views, long: Vec::new() }
+    }
+
+    /// The views, if every string is short.
+    pub(super) fn short_views(&self) -> Option<&[View]> {
+        self.long.is_empty().then_some(&self.views)
     }
 
     pub(crate) fn views(&self) -> &[View] {
@@ -107,11 +146,20 @@ impl Texts {
         self.views.truncate(length);
     }
 
+    pub(super) fn drop_front(&mut self, count: usize) {
+        if self.long.is_empty() {
+            return drop_front(&mut self.views, count);
+        }
+        let all = std::mem::take(self);
+        self.extend(&all, &Rows::Range(count..all.len()));
+    }
+
     pub(super) fn extend(&mut self, from: &Texts, rows: &Rows<'_>) {
         if from.long.is_empty() {
             rows.copy(&from.views, &mut self.views);
         } else {
             self.views.reserve(rows.len());
+            self.long.reserve(from.long.len() / from.len().max(1) * rows.len().min(from.len()));
             rows.for_each(|row| self.push(from.get(row)));
         }
     }

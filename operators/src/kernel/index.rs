@@ -1,25 +1,17 @@
 //! For each key, the list of its events in event order. A range of time is then a stretch of one list.
+//!
+//! The lists hold nothing but row numbers, and share one arena, so that many keys fit in the cache and a new key
+//! allocates nothing.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use epl_compiler::time::Micros;
 
 use crate::data::key::NO_SLOT;
+use crate::data::times_rise;
 
-/// An event in a list. Its time is repeated here so that a search does not leave the list.
-#[derive(Clone, Copy)]
-pub(crate) struct Entry {
-    pub time: Micros,
-    /// The event's number among all that its table has ever held.
-    pub row: u64,
-}
-
-#[derive(Default)]
-struct List {
-    /// The first ones may have expired: they are dropped only when room is needed.
-    entries: Vec<Entry>,
-    dropped: u64,
-}
-
-/// The entries from `start` up to `end` in the list of one key.
+/// The positions from `start` up to `end` of an index, all in the list of one key. They hold until it is changed.
 #[derive(Clone, Copy)]
 pub(crate) struct Stretch {
     pub slot: u32,
@@ -34,114 +26,199 @@ impl Stretch {
     pub fn len(self) -> u32 {
         self.end - self.start
     }
+
+    #[inline]
+    pub fn positions(self) -> Range<u32> {
+        self.start..self.end
+    }
+}
+
+/// A list has the positions from `floor` up to `ceiling`, and fills those from `start` up to `end`.
+#[derive(Clone, Copy, Default)]
+struct List {
+    floor: u32,
+    start: u32,
+    end: u32,
+    ceiling: u32,
+    /// Added to a position, it counts the events that the list has had before that one.
+    shift: u32,
 }
 
 #[derive(Default)]
 pub(crate) struct Index {
     /// By the key's slot.
     lists: Vec<List>,
+    /// Each event's row plus `base`. Both wrap around.
+    arena: Vec<u32>,
+    base: u32,
+    /// How much of the arena belongs to no list.
+    abandoned: usize,
     /// Whether two events of one key have ever had one time.
     pub has_ties: bool,
 }
 
 impl Index {
-    /// Appends events that are numbered from `first_row`. Those that end before `horizon` may be dropped.
-    pub fn extend(&mut self, slots: &[u32], slot_count: usize, times: &[Micros], first_row: u64, horizon: Micros) {
-        self.lists.resize_with(slot_count.max(self.lists.len()), List::default);
-        for ((&slot, &time), row) in slots.iter().zip(times).zip(first_row..) {
-            let Some(list) = self.lists.get_mut(slot as usize) else { continue };
-            self.has_ties |= list.entries.last().is_some_and(|last| last.time == time);
-            if list.entries.len() == list.entries.capacity() {
-                list.make_room(horizon);
+    /// Appends the table's rows from `first_row` on. `slots` and `times` are those of all its rows.
+    pub fn extend(&mut self, slots: &[u32], slot_count: usize, times: &[Micros], first_row: usize) {
+        self.lists.resize(slot_count.max(self.lists.len()), List::default());
+        let may_tie = !self.has_ties && !times_rise(&times[first_row.saturating_sub(1)..]);
+        for (row, &slot) in (first_row..).zip(&slots[first_row..]) {
+            let Some(&list) = self.lists.get(slot as usize) else { continue };
+            if may_tie && list.start < list.end {
+                self.has_ties |= times[self.row(list.end - 1)] == times[row];
             }
-            list.entries.push(Entry { time, row });
+            let end = if list.end < list.ceiling { list.end } else { self.make_room(slot as usize) };
+            self.arena[end as usize] = self.base.wrapping_add(row as u32);
+            self.lists[slot as usize].end = end + 1;
         }
     }
 
-    #[inline]
-    pub fn entries(&self, slot: u32) -> &[Entry] {
-        self.history(slot).0
+    /// Moves a full list to the floor of its room or, if that does not suit its length, to a new one. Returns its end.
+    #[inline(never)]
+    fn make_room(&mut self, slot: usize) -> u32 {
+        let mut list = self.lists[slot];
+        let (length, room) = ((list.end - list.start) as usize, (list.ceiling - list.floor) as usize);
+        if 4 * length >= 3 * room || room > 8 * length + Self::KEPT_ROOM {
+            self.abandoned += room;
+            (list.floor, list.ceiling) = allot(&mut self.arena, 2 * length + 2);
+        }
+        self.arena.copy_within(list.start as usize..list.end as usize, list.floor as usize);
+        self.lists[slot] = list.moved_to_floor();
+        self.lists[slot].end
     }
 
-    /// The entries of a key, and how many came before them.
-    #[inline]
-    pub fn history(&self, slot: u32) -> (&[Entry], u64) {
-        self.lists.get(slot as usize).map_or((&[], 0), |list| (&list.entries, list.dropped))
-    }
+    /// A list with no more room than this keeps it, even for the slot's next key.
+    const KEPT_ROOM: usize = 16;
 
-    /// For each slot, the stretch of its list from `earliest` to `latest`, inclusive.
-    pub fn stretches(&self, slots: &[u32], earliest: &[Micros], latest: &[Micros]) -> Vec<Stretch> {
-        let (mut previous, mut entries) = (Stretch::NONE, &[][..]);
-        let find = |((&slot, &earliest), &latest): ((&u32, &Micros), &Micros)| {
-            let (start, end);
-            if slot == previous.slot {
-                end = seek_near(entries, latest + 1, previous.end as usize);
-                start = seek_near(entries, earliest, previous.start as usize);
-            } else {
-                entries = self.entries(slot);
-                (start, end) = seek_both(entries, earliest, latest + 1);
+    /// Drops the oldest event of each of `slots`.
+    pub fn drop_oldest(&mut self, slots: &[u32]) {
+        for &slot in slots {
+            if let Some(list) = self.lists.get_mut(slot as usize) {
+                list.start += 1;
             }
-            previous = Stretch { slot, start: start.min(end) as u32, end: end as u32 };
-            previous
-        };
-        slots.iter().zip(earliest).zip(latest).map(find).collect()
+        }
     }
 
-    /// Whether a key has an event that ends at or after `horizon`. If not, its list is emptied.
-    pub fn expire(&mut self, slot: usize, horizon: Micros) -> bool {
-        /// A list this small is kept for the slot's next key, so that ever-new keys do not allocate.
-        const REUSED: usize = 4;
+    /// Takes note that the table has lost its first `rows` rows, which are in no list.
+    pub fn renumber(&mut self, rows: usize) {
+        self.base = self.base.wrapping_add(rows as u32);
+    }
+
+    /// Whether a key has events. If not, its list is made ready for the slot's next key.
+    #[inline]
+    pub fn sweep(&mut self, slot: usize) -> bool {
         let Some(list) = self.lists.get_mut(slot) else { return false };
-        let is_live = list.entries.last().is_some_and(|last| last.time >= horizon);
+        let (is_live, room) = (list.start < list.end, (list.ceiling - list.floor) as usize);
         if !is_live {
-            list.entries.clear();
-            list.entries.shrink_to(REUSED);
+            *list = if room <= Self::KEPT_ROOM { list.moved_to_floor() } else { List::default() };
+            self.abandoned += if room <= Self::KEPT_ROOM { 0 } else { room };
         }
         is_live
+    }
+
+    /// Closes the gaps in the arena, once they are enough to pay for it.
+    pub fn compact(&mut self) {
+        if 2 * self.abandoned <= self.arena.len() + self.lists.len() {
+            return;
+        }
+        let mut arena = Vec::with_capacity(self.arena.len() - self.abandoned);
+        for list in &mut self.lists {
+            (list.floor, list.ceiling) = allot(&mut arena, (list.ceiling - list.floor) as usize);
+            let events = &self.arena[list.start as usize..list.end as usize];
+            arena[list.floor as usize..][..events.len()].copy_from_slice(events);
+            *list = list.moved_to_floor();
+        }
+        (self.arena, self.abandoned) = (arena, 0);
+    }
+
+    /// The row of the event at `position`.
+    #[inline(always)]
+    pub fn row(&self, position: u32) -> usize {
+        self.arena[position as usize].wrapping_sub(self.base) as usize
+    }
+
+    /// The rows of the events at `positions`.
+    #[inline(always)]
+    pub fn rows(&self, positions: Range<u32>) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
+        let base = self.base;
+        self.arena[positions.start as usize..positions.end as usize].iter().map(move |n| n.wrapping_sub(base) as usize)
+    }
+
+    /// The whole list of a key.
+    #[inline]
+    pub fn list(&self, slot: u32) -> Stretch {
+        let list = self.lists.get(slot as usize).copied().unwrap_or_default();
+        Stretch { slot, start: list.start, end: list.end }
+    }
+
+    /// How many events its list had before the first of `stretch`, modulo 2³². Moving the list does not change it.
+    pub fn ordinal(&self, stretch: Stretch) -> u32 {
+        stretch.start.wrapping_add(self.lists[stretch.slot as usize].shift)
+    }
+
+    /// The position of the first event of `stretch` whose row is not `is_before`.
+    pub fn partition_point(&self, stretch: Stretch, is_before: impl Fn(usize) -> bool) -> u32 {
+        let numbers = &self.arena[stretch.start as usize..stretch.end as usize];
+        stretch.start + numbers.partition_point(|number| is_before(number.wrapping_sub(self.base) as usize)) as u32
+    }
+
+    /// For each slot, the stretch of its list from `earliest` to `latest`, inclusive. `times` are the table's.
+    pub fn stretches(&self, slots: &[u32], times: &[Micros], earliest: &[Micros], latest: &[Micros]) -> Vec<Stretch> {
+        let (mut starts, limits): (Vec<u32>, Vec<u32>) =
+            slots.iter().map(|&slot| self.list(slot)).map(|list| (list.start, list.end)).unzip();
+        self.skip(&mut starts, &limits, times, earliest, |time, earliest| time < earliest);
+        let mut ends = starts.clone();
+        self.skip(&mut ends, &limits, times, latest, |time, latest| time <= latest);
+        slots.iter().zip(starts).zip(ends).map(|((&slot, start), end)| Stretch { slot, start, end }).collect()
+    }
+
+    /// Moves each position towards its limit, past the events whose time `is_before` its bound.
+    ///
+    /// All the bisections take a step together, with no branch, so that their cache misses overlap.
+    #[inline(always)]
+    fn skip(
+        &self,
+        positions: &mut [u32],
+        limits: &[u32],
+        times: &[Micros],
+        bounds: &[Micros],
+        is_before: impl Fn(Micros, Micros) -> bool,
+    ) {
+        let lengths = positions.iter().zip(limits).fold(0, |bits, (position, limit)| bits | (limit - position));
+        if lengths == 0 {
+            return;
+        }
+        // The bounds are mostly close together, and then so are the few times that have to be read: any row
+        // outside them is on the same side of every bound as the nearest one.
+        let (least, greatest) = bounds.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &x| (a.min(x), b.max(x)));
+        let first = times.partition_point(|&time| time < least).saturating_sub(1);
+        let last = times.partition_point(|&time| time <= greatest).min(times.len() - 1);
+        let (arena, base) = (&self.arena[..], self.base);
+        let mut rows = vec![0; positions.len()];
+        for step in (0..=lengths.ilog2()).rev().map(|level| 1 << level) {
+            for ((row, position), limit) in rows.iter_mut().zip(&*positions).zip(limits) {
+                *row = arena[position.wrapping_add(step).min(*limit).saturating_sub(1) as usize];
+            }
+            for (((position, &limit), &bound), row) in positions.iter_mut().zip(limits).zip(bounds).zip(&rows) {
+                let time = times[(row.wrapping_sub(base) as usize).max(first).min(last)];
+                *position =
+                    select_unpredictable(is_before(time, bound), position.wrapping_add(step).min(limit), *position);
+            }
+        }
     }
 }
 
 impl List {
-    /// Drops the expired entries if that frees enough room to pay for moving the rest.
-    #[inline(never)]
-    fn make_room(&mut self, horizon: Micros) {
-        let expired = self.entries.partition_point(|entry| entry.time < horizon);
-        if self.entries.is_empty() {
-            self.entries.reserve_exact(1);
-        } else if 4 * expired >= self.entries.len() {
-            self.entries.drain(..expired);
-            self.dropped += expired as u64;
-        }
+    #[inline]
+    fn moved_to_floor(self) -> List {
+        let shift = self.shift.wrapping_add(self.start).wrapping_sub(self.floor);
+        List { start: self.floor, end: self.floor + (self.end - self.start), shift, ..self }
     }
 }
 
-/// The numbers of entries that end before `first` and before `second`.
-#[inline(always)]
-fn seek_both(entries: &[Entry], first: Micros, second: Micros) -> (usize, usize) {
-    /// A list this short is quicker to count through than to bisect.
-    const SHORT: usize = 16;
-    if entries.len() <= SHORT {
-        entries
-            .iter()
-            .fold((0, 0), |(a, b), entry| (a + usize::from(entry.time < first), b + usize::from(entry.time < second)))
-    } else {
-        (entries.partition_point(|entry| entry.time < first), entries.partition_point(|entry| entry.time < second))
-    }
-}
-
-/// The number of entries that end before `time`, which is likely to be `guess` or next to it.
-#[inline(always)]
-fn seek_near(entries: &[Entry], time: Micros, guess: usize) -> usize {
-    let is_before = |at: usize| entries.get(at).map(|entry| entry.time < time);
-    let left_is_before = |at: usize| is_before(at.wrapping_sub(1)) != Some(false);
-    if is_before(guess) == Some(true) {
-        if is_before(guess + 1) != Some(true) {
-            return guess + 1;
-        }
-    } else if left_is_before(guess) {
-        return guess;
-    } else if left_is_before(guess - 1) {
-        return guess - 1;
-    }
-    entries.partition_point(|entry| entry.time < time)
+/// Adds `room` positions to `arena`. Returns the first, and the one after the last.
+fn allot(arena: &mut Vec<u32>, room: usize) -> (u32, u32) {
+    let (floor, ceiling) = (arena.len(), arena.len() + room);
+    arena.resize(ceiling, 0);
+    (floor as u32, u32::try_from(ceiling).expect("an index has fewer than 2³² positions"))
 }

@@ -34,13 +34,18 @@ pub(super) fn events<'a>(
         events = Cow::Owned(split);
     }
 
-    let has_long_tail = (0..rows.len()).any(|row| rows.ends.get(row).tail.len() > LONGEST_TAIL);
+    let has_long_tail = rows.ends.longest_tail() > LONGEST_TAIL;
     if insert.delay.is_some() || insert.split.is_some() || insert.ordinal.is_some() || has_long_tail {
         let delays = insert.delay.as_ref().map(|delay| delays(delay, &events));
         let (mut ends, mut kept) = (Places::with_capacity(events.len()), Vec::with_capacity(events.len()));
+        ends.reserve_words(4 * events.len());
         for row in 0..events.len() {
             let cause = events.ends.get(row);
-            match delays.as_ref().map_or(Ok(0), |delays| delays(row, cause.time)) {
+            let delay = match (&insert.delay, &delays) {
+                (Some(Delay::Fixed(delay)), _) if *delay <= time::LIMIT - cause.time => Ok(*delay),
+                (_, delays) => delays.as_ref().map_or(Ok(0), |delays| delays(row, cause.time)),
+            };
+            match delay {
                 Ok(delay) => {
                     push_place(
                         &mut ends,
@@ -97,7 +102,7 @@ fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: impl
             words.push(0);
             cause.write(words);
         } else {
-            words.extend_from_slice(cause.tail);
+            cause.write_tail(words);
         }
         if words.len() - start > LONGEST_TAIL {
             let rest = words.split_off(start + LONGEST_TAIL - 2);

@@ -38,7 +38,8 @@ impl Reorder {
     pub fn slice_end(&self, limit: Micros) -> Micros {
         let mut count = 0;
         for (run, taken) in self.runs.range(..(limit, 0)).map(|entry| entry.1) {
-            let last = (taken + 2 * Self::SLICE).min(run.len()) - 1;
+            // Cutting a run copies it, so one that is not much longer than a slice goes whole.
+            let last = if run.len() - taken <= 4 * Self::SLICE { run.len() } else { taken + 2 * Self::SLICE } - 1;
             count += last + 1 - taken;
             if count >= Self::SLICE {
                 return limit.min(run.end_times()[last] + 1);

@@ -2,12 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use epl_compiler::plan::{Aggregate, Cardinality, Collect};
+use epl_compiler::plan::{Aggregate, Cardinality, Collect, Lookup, Moment};
 
 use super::partial::Partials;
 use super::search::{Progress, Searcher};
 use super::table::stored_arguments;
-use crate::aggregate::{Aggregator, Source, aggregator};
+use crate::aggregate::{Aggregator, Rests, Source, aggregator};
 use crate::data::key::{Dictionary, Keys};
 use crate::data::{Column, Rows, gather, positions};
 use crate::eval::{Failures, sound_rows};
@@ -60,17 +60,75 @@ impl Searcher<'_> {
         let takes_whole_stretches =
             collect.qualifiers.is_empty() && collect.group_by.is_empty() && table.panes.is_none();
         let mut failures = Vec::new();
-        let mut partials = if takes_whole_stretches && collect.aggregates.iter().all(is_stored) {
+        let partials = if takes_whole_stretches && collect.aggregates.iter().all(is_stored) {
             self.by_stretch(collect, partials, stretches, &mut failures)
         } else {
             self.by_event(collect, &partials, stretches, &mut failures)?
         };
+        ControlFlow::Continue(self.without_failures(partials, failures))
+    }
+
+    fn without_failures(&mut self, mut partials: Partials, failures: Failures) -> Partials {
         if !failures.is_empty() {
             let sound = sound_rows(&failures, partials.len);
             self.reject(&partials, failures);
             partials.keep(&sound);
         }
-        ControlFlow::Continue(partials)
+        partials
+    }
+
+    /// Binds an alias to the events of `stretches`, and collects those after each in the same pass.
+    pub fn bind_and_collect(
+        &mut self,
+        bind: &Lookup,
+        collect: &Collect,
+        partials: &Partials,
+        stretches: &[Stretch],
+        mut action: impl FnMut(&mut Self, Partials) -> Progress,
+    ) -> Progress {
+        let is_strict = !self.view.join.is_ordered;
+        for &alias in collect.lookup.before.iter().filter(|_| is_strict) {
+            self.count_ties(&collect.lookup, Moment::start(alias), partials, stretches, Stretch::len);
+        }
+        // The length of the list says how far from the end of its stretch an event must be.
+        let (fewest, most) = match collect.cardinality {
+            Cardinality::Absent => (0, 0),
+            Cardinality::AtLeastOne => (1, u64::MAX),
+            Cardinality::Any => (0, u64::MAX),
+            Cardinality::Exactly(count) => (count, count),
+        };
+        let back = |stretch: Stretch, count: u64| stretch.end - count.min(u64::from(stretch.len())) as u32;
+        let fitting: Vec<Stretch> = (stretches.iter())
+            .map(|&whole| Stretch { start: back(whole, most.saturating_add(1)), end: back(whole, fewest), ..whole })
+            .collect();
+        let ends: Vec<u32> = stretches.iter().map(|stretch| stretch.end).collect();
+        self.expand::<true>(bind, partials, &fitting, |searcher, mut longer, origin| {
+            let mut failures = Vec::new();
+            let rows = std::mem::take(&mut longer.rows[bind.alias]);
+            let rests = Rests { stretches: &origin.pieces, rows: &rows, ends: &ends[origin.first..] };
+            searcher.aggregate(collect, &mut longer, |aggregator, source| {
+                aggregator.over_rests(source, rests, &mut failures)
+            });
+            longer.rows[bind.alias] = rows;
+            let sound = searcher.without_failures(longer, failures);
+            action(searcher, sound)
+        })
+    }
+
+    /// Gives `partials` the result of `compute` for each aggregate of `collect`, all of which read stored columns.
+    fn aggregate(
+        &mut self,
+        collect: &Collect,
+        partials: &mut Partials,
+        mut compute: impl FnMut(&mut dyn Aggregator, Source<'_>) -> Column,
+    ) {
+        let table = self.view.table(collect.lookup.alias);
+        for aggregate in &collect.aggregates {
+            let arguments = &stored_arguments(aggregate, None, &table.events).expect("the caller has checked");
+            let source = Source { index: self.view.index(&collect.lookup), arguments, base: table.base };
+            let aggregator = self.aggregators[aggregate.slot].get_or_insert_with(|| aggregator(aggregate));
+            partials.set_aggregate(aggregate.slot, compute(&mut **aggregator, source));
+        }
     }
 
     /// Every event in range counts, so none needs to be looked at for the length, and few for an aggregate.
@@ -85,13 +143,9 @@ impl Searcher<'_> {
         if fitting.len() < partials.len {
             (partials, stretches) = (partials.take(&fitting), gather(&stretches, &fitting));
         }
-        let table = self.view.table(collect.lookup.alias);
-        for aggregate in &collect.aggregates {
-            let arguments = &stored_arguments(aggregate, None, &table.events).expect("the caller has checked");
-            let source = Source { index: &table.indexes[collect.lookup.index], arguments, base: table.base };
-            let aggregator = self.aggregators[aggregate.slot].get_or_insert_with(|| aggregator(aggregate));
-            partials.set_aggregate(aggregate.slot, aggregator.over_stretches(source, &stretches, failures));
-        }
+        self.aggregate(collect, &mut partials, |aggregator, source| {
+            aggregator.over_stretches(source, &stretches, failures)
+        });
         partials
     }
 
@@ -112,8 +166,8 @@ impl Searcher<'_> {
         while stretches.iter().any(|stretch| stretch.len() > 0) {
             let now: Vec<Stretch> =
                 stretches.iter().map(|s| Stretch { end: s.start + s.len().min(width), ..*s }).collect();
-            self.expand::<false>(&collect.lookup, partials, &now, |searcher, events, owners| {
-                searcher.add_events(collect, events, owners, &mut lists, &mut failed_owners);
+            self.expand::<false>(&collect.lookup, partials, &now, |searcher, events, origin| {
+                searcher.add_events(collect, events, origin.parents, &mut lists, &mut failed_owners);
                 if lists.firsts.len() > searcher.room { Progress::Break(()) } else { Progress::Continue(()) }
             })?;
             for (owner, (rest, now)) in stretches.iter_mut().zip(&now).enumerate() {

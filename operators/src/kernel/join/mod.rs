@@ -17,6 +17,7 @@ use epl_compiler::plan::{self, Check, Step, Trap};
 use epl_compiler::time::{self, Micros};
 use serde::{Deserialize, Serialize};
 
+use self::output::Located;
 use self::partial::{Partials, View};
 use self::search::{CHUNK, Searcher};
 use self::serial::{Partition, Partitions};
@@ -204,6 +205,7 @@ impl Join {
         let keys: Vec<_> =
             columns.iter().zip(&found).map(|(columns, found)| serial::keys(columns, found.1.len)).collect();
         let (mut kept, mut rows) = (vec![Vec::new(); found.len()], Batch::default());
+        let located: Vec<Located<'_>> = found.iter().map(|(view, matches)| Located::new(*view, matches)).collect();
         let mut last_kept: Option<(usize, usize)> = None;
         for (index, at) in serial::in_order(&found) {
             let ((view, matches), partition) = (&found[index], self.partitions.get_mut(keys[index].get(at)));
@@ -211,7 +213,7 @@ impl Join {
                 search == index
                     && view.search.plain.iter().all(|&alias| matches.rows[alias][at] == matches.rows[alias][other])
             });
-            if !is_another_group && !partition.admits(view.start(matches, at), plan.is_ordered) {
+            if !is_another_group && !partition.admits(located[index].start(at), plan.is_ordered) {
                 continue;
             }
             if plan.is_stateful {
@@ -229,7 +231,7 @@ impl Join {
                 kept[index].push(at as u32);
             }
             if plan.is_batchmode {
-                partition.keep(view.end(matches, at));
+                partition.keep(located[index].end(at));
                 last_kept = Some((index, at));
             }
         }
@@ -263,15 +265,12 @@ impl Join {
         let mut keyed = Vec::new();
         for (table, plan) in tables.iter_mut().zip(&self.plan.tables) {
             for (index, key) in table.indexes.iter_mut().zip(&plan.indexes) {
-                let horizon = cursor - plan.retention;
-                if key.is_empty() { _ = index.expire(0, horizon) } else { keyed.push((index, horizon)) }
+                if key.is_empty() { _ = index.sweep(0) } else { keyed.push(index) }
             }
         }
-        dictionary.retain(|slot| {
-            keyed.iter_mut().fold(false, |is_live, (index, horizon)| index.expire(slot, *horizon) | is_live)
-        });
+        dictionary.retain(|slot| keyed.iter_mut().fold(false, |is_live, index| index.sweep(slot) | is_live));
         self.partitions.expire(cursor - self.memory);
-        self.sweep_after = (self.latest + 2 * self.memory >= cursor).then_some(cursor + self.memory);
+        self.sweep_after = (self.latest + 2 * self.memory >= cursor - 1).then_some(cursor + self.memory);
     }
 }
 
@@ -285,7 +284,7 @@ impl Kernel for Join {
         self.latest = self.latest.max(last);
         self.sweep_after.get_or_insert(first + self.memory);
         let first_new = table.events.len();
-        table.load(plan, events, &mut self.store.dictionary, self.cursor);
+        table.load(plan, events, &mut self.store.dictionary);
         let readers = self.searches.iter_mut().filter(|search| search.triggers.table == input);
         readers.for_each(|search| search.triggers.load(table, first_new, self.cursor));
     }
@@ -372,7 +371,7 @@ impl Kernel for Join {
     fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()> {
         let Snapshot { tables, partitions, latest } = postcard::from_bytes(snapshot)?;
         for ((table, plan), saved) in self.store.tables.iter_mut().zip(&self.plan.tables).zip(tables) {
-            table.restore(plan, saved, &mut self.store.dictionary, cursor)?;
+            table.restore(plan, saved, &mut self.store.dictionary)?;
         }
         self.searches
             .iter_mut()

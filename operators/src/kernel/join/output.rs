@@ -1,5 +1,7 @@
 //! Turns matches into rows: their two times, their places in event order, and their columns.
 
+use std::cmp::Ordering;
+
 use epl_compiler::plan::{Edge, Extent};
 
 use super::partial::{Partials, View};
@@ -7,68 +9,104 @@ use super::search::Searcher;
 use crate::data::{Batch, Cells, Column, Place, Places, Rows, root};
 use crate::eval::{Failures, sound_rows};
 
-impl<'a> View<'a> {
+/// The places of the events of some matches.
+pub(super) struct Located<'a> {
+    view: View<'a>,
+    len: usize,
+    /// The plain aliases, in pattern order.
+    plain: Vec<Bound<'a>>,
+    trigger: Bound<'a>,
+    grouped: Option<Bound<'a>>,
+}
+
+/// The events that one alias is bound to.
+#[derive(Clone, Copy)]
+struct Bound<'a> {
+    starts: &'a Places,
+    ends: &'a Places,
+    rows: &'a [u32],
+}
+
+impl<'a> Bound<'a> {
+    #[inline(always)]
+    fn place(&self, at: usize, edge: Edge) -> Place<'a> {
+        if edge == Edge::Start { self.starts } else { self.ends }.get(self.rows[at] as usize)
+    }
+}
+
+impl<'a> Located<'a> {
+    pub fn new(view: View<'a>, matches: &'a Partials) -> Self {
+        let bound = |alias: usize| {
+            let (events, rows) = (view.events(alias), matches.rows.get(alias).map_or(&[][..], |rows| rows));
+            Bound { starts: events.places(Edge::Start), ends: &events.ends, rows }
+        };
+        let (search, len) = (view.search, matches.len);
+        let grouped = search.grouped.map(bound).filter(|bound| !bound.rows.is_empty());
+        Self {
+            view,
+            len,
+            plain: search.plain.iter().copied().map(bound).collect(),
+            trigger: bound(search.trigger),
+            grouped,
+        }
+    }
+
     /// The end of the match's last event. An open end lies after every event of its time.
-    #[inline]
-    pub fn end(self, matches: &Partials, at: usize) -> Place<'a> {
-        match self.search.extent {
-            Extent::OpenEnd(within) => {
-                Place::at(self.place(matches, at, self.search.trigger, Edge::Start).time + within, root::AFTER_ALL)
-            }
-            _ => self.extreme(matches, at, Edge::End, Place::max),
+    #[inline(always)]
+    pub fn end(&self, at: usize) -> Place<'a> {
+        match self.view.search.extent {
+            Extent::OpenEnd(within) => Place::at(self.trigger.place(at, Edge::Start).time + within, root::AFTER_ALL),
+            _ => self.extreme(at, Edge::End, Ordering::Greater),
         }
     }
 
     /// The start of the match's first event. An open start lies before every event of its time.
-    #[inline]
-    pub fn start(self, matches: &Partials, at: usize) -> Place<'a> {
-        match self.search.extent {
-            Extent::OpenStart(within) => {
-                Place::at(self.place(matches, at, self.search.trigger, Edge::End).time - within, root::BEFORE_ALL)
-            }
-            _ => self.extreme(matches, at, Edge::Start, Place::min),
+    #[inline(always)]
+    pub fn start(&self, at: usize) -> Place<'a> {
+        match self.view.search.extent {
+            Extent::OpenStart(within) => Place::at(self.trigger.place(at, Edge::End).time - within, root::BEFORE_ALL),
+            _ => self.extreme(at, Edge::Start, Ordering::Less),
         }
     }
 
-    #[inline]
-    fn extreme(
-        self,
-        matches: &Partials,
-        at: usize,
-        edge: Edge,
-        pick: fn(Place<'a>, Place<'a>) -> Place<'a>,
-    ) -> Place<'a> {
-        let places = self.search.plain.iter().map(|&alias| self.place(matches, at, alias, edge));
-        places.reduce(pick).expect("a match has a plain alias")
+    #[inline(always)]
+    fn extreme(&self, at: usize, edge: Edge, wanted: Ordering) -> Place<'a> {
+        let mut best = self.plain[0].place(at, edge);
+        for bound in &self.plain[1..] {
+            let place = bound.place(at, edge);
+            if place.cmp(&best) == wanted {
+                best = place;
+            }
+        }
+        best
     }
 
     /// Appends each match's place: right after its last event or, if `closes_instant`, after all of its time.
     /// Rows with one cause are in the order in which `BATCHMODE` takes matches, and then in that of their groups.
-    pub fn push_places(self, matches: &Partials, closes_instant: bool, places: &mut Places) {
-        let (join, search) = (self.join, self.search);
+    pub fn push_places(&self, closes_instant: bool, places: &mut Places) {
+        let (join, search) = (self.view.join, self.view.search);
         let is_one_per_cause =
             !closes_instant && join.searches.len() == 1 && search.plain.len() == 1 && search.grouped.is_none();
-        for at in 0..matches.len {
-            let end = self.end(matches, at);
+        places.reserve_words(self.len * if is_one_per_cause { 1 } else { 2 * self.plain.len() + 6 });
+        for at in 0..self.len {
+            let end = self.end(at);
             let cause = if closes_instant { Place::at(end.time, root::CLOSE + u64::from(join.level)) } else { end };
             places.push_with(cause.time, cause.root, |words| {
                 words.push(cause.header_of_effect(join.statement));
-                words.extend(cause.tail);
+                cause.write_tail(words);
                 if is_one_per_cause {
                     return;
                 }
-                let start = self.start(matches, at);
+                let start = self.start(at);
                 if join.is_ordered {
                     start.write(words)
                 } else {
                     words.push(Place::time_word(start.time))
                 }
-                search.plain.iter().for_each(|&alias| self.place(matches, at, alias, Edge::End).write(words));
+                self.plain.iter().for_each(|bound| bound.place(at, Edge::End).write(words));
                 // A branch's number is less than any time, so a match sorts before one that has more events.
                 words.push(search.branch as u64);
-                if let Some(alias) = search.grouped.filter(|&alias| !matches.rows[alias].is_empty()) {
-                    self.place(matches, at, alias, Edge::End).write(words);
-                }
+                self.grouped.iter().for_each(|bound| bound.place(at, Edge::End).write(words));
             });
         }
     }
@@ -90,11 +128,11 @@ impl Searcher<'_> {
         let mut failures = evaluator.failures;
         columns.iter().for_each(|column| report_overflows(column, &mut failures));
 
-        let mut ends = Places::with_capacity(finished.len);
-        view.push_places(&finished, view.search.closes_instant, &mut ends);
+        let (located, mut ends) = (Located::new(view, &finished), Places::with_capacity(finished.len));
+        located.push_places(view.search.closes_instant, &mut ends);
         let starts = view.join.has_length.then(|| {
             let mut starts = Places::with_capacity(finished.len);
-            (0..finished.len).for_each(|at| starts.push(view.start(&finished, at)));
+            (0..finished.len).for_each(|at| starts.push(located.start(at)));
             starts
         });
         let rows = Batch { ends, starts, columns };

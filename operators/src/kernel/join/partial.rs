@@ -6,6 +6,7 @@ use epl_compiler::time::Micros;
 use super::table::Table;
 use crate::data::{Batch, Column, Place, Rows, gather};
 use crate::eval::{Binding, Evaluator, UserState};
+use crate::kernel::index::Index;
 
 /// Partial matches that have all been through the same steps.
 #[derive(Clone, Default)]
@@ -84,6 +85,11 @@ impl<'a> View<'a> {
     #[inline]
     pub fn events(self, alias: AliasId) -> &'a Batch {
         &self.table(alias).events
+    }
+
+    #[inline]
+    pub fn index(self, lookup: &plan::Lookup) -> &'a Index {
+        &self.table(lookup.alias).indexes[lookup.index]
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use crate::aggregate::Aggregator;
 use crate::data::key::{Dictionary, Keys};
 use crate::data::{Column, gather, positions};
 use crate::eval::{Failures, UserState, first_failures};
-use crate::kernel::index::{Entry, Index, Stretch};
+use crate::kernel::index::{Index, Stretch};
 
 /// The partial matches that go through a step together: enough to spread its set-up, and few enough to stay in cache.
 pub(super) const CHUNK: usize = 2048;
@@ -51,6 +51,14 @@ impl Searcher<'_> {
                 Step::Collect(collect) => partials = self.collect(collect, partials)?,
                 Step::Bind(lookup) => {
                     let stretches = self.stretches(lookup, &partials, &partials.floors);
+                    if let Some(Step::Collect(collect)) = steps.get(at + 1)
+                        && collect.is_rest_of_bind
+                        && (self.view.join.is_ordered || !self.view.index(lookup).has_ties)
+                    {
+                        return self.bind_and_collect(lookup, collect, &partials, &stretches, |searcher, longer| {
+                            searcher.run(&steps[at + 2..], longer, found)
+                        });
+                    }
                     // Newest first, so that the stretch between this alias and the trigger only ever grows.
                     return self.expand::<true>(lookup, &partials, &stretches, |searcher, longer, _| {
                         searcher.run(&steps[at + 1..], longer, found)
@@ -134,20 +142,18 @@ impl Searcher<'_> {
         let mut earliest = self.bound(&lookup.earliest, partials, Micros::max);
         earliest.iter_mut().zip(floors).for_each(|(time, &floor)| *time = floor.max(*time));
         let latest = self.bound(&lookup.latest, partials, Micros::min);
-        let index = &self.view.table(lookup.alias).indexes[lookup.index];
-        let mut stretches = index.stretches(&self.slots(lookup, partials), &earliest, &latest);
+        let (index, times) = (self.view.index(lookup), self.view.events(lookup.alias).end_times());
+        let mut stretches = index.stretches(&self.slots(lookup, partials), times, &earliest, &latest);
         let neighbours = lookup
             .after
             .iter()
             .map(|&alias| Moment::end(alias))
             .chain(lookup.before.iter().map(|&alias| Moment::start(alias)));
         for neighbour in neighbours {
-            let is_in_same_list = matches!(lookup.probe, Probe::SameAs(_, key) if key == lookup.index)
-                && self.view.search.tables[neighbour.alias] == self.view.search.tables[lookup.alias];
             if self.view.join.is_ordered {
                 self.trim_ties(lookup, index, neighbour, partials, &mut stretches);
-            } else if index.has_ties || !is_in_same_list {
-                self.count_ties(lookup, index, neighbour, partials, &stretches);
+            } else {
+                self.count_ties(lookup, neighbour, partials, &stretches, |_| 1);
             }
         }
         stretches
@@ -162,87 +168,127 @@ impl Searcher<'_> {
         partials: &Partials,
         stretches: &mut [Stretch],
     ) {
-        let table = self.view.table(lookup.alias);
-        let place = |entry: &Entry| table.events.ends.get((entry.row - table.base) as usize);
+        let ends = &self.view.events(lookup.alias).ends;
         for (at, (stretch, time)) in stretches.iter_mut().zip(self.view.times(partials, neighbour)).enumerate() {
-            let entries = &index.entries(stretch.slot)[stretch.start as usize..stretch.end as usize];
             let limit = || self.view.place(partials, at, neighbour.alias, neighbour.edge);
-            match (neighbour.edge, entries.first().zip(entries.last())) {
-                (Edge::End, Some((first, _))) if first.time == time => {
-                    stretch.start +=
-                        entries.partition_point(|entry| entry.time == time && place(entry) <= limit()) as u32;
+            match neighbour.edge {
+                _ if stretch.len() == 0 => {}
+                Edge::End if ends.times[index.row(stretch.start)] == time => {
+                    let is_early = |row| ends.times[row] == time && ends.get(row) <= limit();
+                    stretch.start = index.partition_point(*stretch, is_early);
                 }
-                (Edge::Start, Some((_, last))) if last.time == time => {
-                    stretch.end = stretch.start
-                        + entries.partition_point(|entry| entry.time < time || place(entry) < limit()) as u32;
+                Edge::Start if ends.times[index.row(stretch.end - 1)] == time => {
+                    stretch.end =
+                        index.partition_point(*stretch, |row| ends.times[row] < time || ends.get(row) < limit());
                 }
                 _ => {}
             }
         }
     }
 
-    /// Counts the stretches next to which lies an event that `ORDERED` would have let in.
-    fn count_ties(
+    /// Counts the stretches next to which lies an event that `ORDERED` would have let in, each `weight` times.
+    pub fn count_ties(
         &mut self,
         lookup: &Lookup,
-        index: &Index,
         neighbour: Moment,
         partials: &Partials,
         stretches: &[Stretch],
+        weight: impl Fn(Stretch) -> u32,
     ) {
-        let table = self.view.table(lookup.alias);
-        for (at, (stretch, time)) in stretches.iter().zip(self.view.times(partials, neighbour)).enumerate() {
+        let (view, index, ends) = (self.view, self.view.index(lookup), &self.view.events(lookup.alias).ends);
+        let is_in_same_list = match lookup.probe {
+            Probe::All => true,
+            Probe::SameAs(_, key) => key == lookup.index,
+            Probe::Key(_) => false,
+        } && view.search.tables[neighbour.alias] == view.search.tables[lookup.alias];
+        if is_in_same_list && !index.has_ties && view.events(lookup.alias).starts.is_none() {
+            return;
+        }
+        for (at, (&stretch, time)) in stretches.iter().zip(view.times(partials, neighbour)).enumerate() {
             let outside = if neighbour.edge == Edge::End { stretch.start.wrapping_sub(1) } else { stretch.end };
-            if let Some(entry) = index.entries(stretch.slot).get(outside as usize)
-                && entry.time == time
-                && let Some(row) = entry.row.checked_sub(table.base)
-            {
-                let order = table.events.ends.get(row as usize).cmp(&self.view.place(
-                    partials,
-                    at,
-                    neighbour.alias,
-                    neighbour.edge,
-                ));
-                self.ties += u64::from(if neighbour.edge == Edge::End { order.is_gt() } else { order.is_lt() });
+            if index.list(stretch.slot).positions().contains(&outside) && ends.times[index.row(outside)] == time {
+                let order =
+                    ends.get(index.row(outside)).cmp(&view.place(partials, at, neighbour.alias, neighbour.edge));
+                let is_tie = if neighbour.edge == Edge::End { order.is_gt() } else { order.is_lt() };
+                self.ties += u64::from(is_tie) * u64::from(weight(stretch));
             }
         }
     }
 
-    /// Calls `action` on chunks of the partial matches that bind the alias of `lookup` to each event of their
-    /// stretch. It is also told which of `partials` each came from.
+    /// Calls `action` on chunks of the partial matches that bind the alias of `lookup` to each event of their stretch.
     pub fn expand<const NEWEST_FIRST: bool>(
         &mut self,
         lookup: &Lookup,
         partials: &Partials,
         stretches: &[Stretch],
-        mut action: impl FnMut(&mut Self, Partials, Vec<u32>) -> Progress,
+        mut action: impl FnMut(&mut Self, Partials, Origin) -> Progress,
     ) -> Progress {
-        let table = self.view.table(lookup.alias);
-        let index = &table.indexes[lookup.index];
-        let mut left: usize = stretches.iter().map(|stretch| stretch.len() as usize).sum();
-        let (mut at, mut done) = (0, 0);
-        while left > 0 {
-            let size = left.min(CHUNK);
-            let (mut parents, mut rows) = (vec![0; size], vec![0; size]);
-            let mut filled = 0;
-            while filled < size {
-                let Stretch { slot, start, end } = stretches[at];
-                let entries = &index.entries(slot)[start as usize..end as usize];
-                let count = (entries.len() - done).min(size - filled);
-                for (offset, (parent, row)) in
-                    parents[filled..][..count].iter_mut().zip(&mut rows[filled..]).enumerate()
-                {
-                    let entry = entries[if NEWEST_FIRST { entries.len() - 1 - done - offset } else { done + offset }];
-                    (*parent, *row) = (at as u32, (entry.row - table.base) as u32);
+        let index = self.view.index(lookup);
+        let (mut first, mut rest) = (0, stretches.first().copied());
+        while let Some(head) = rest {
+            let (mut pieces, mut size) = (Vec::with_capacity(CHUNK.min(stretches.len() - first)), 0);
+            rest = None;
+            for mut piece in std::iter::once(head).chain(stretches[first + 1..].iter().copied()) {
+                let room = CHUNK as u32 - size;
+                if piece.len() > room {
+                    let cut = if NEWEST_FIRST { piece.end - room } else { piece.start + room };
+                    let (older, newer) = (Stretch { end: cut, ..piece }, Stretch { start: cut, ..piece });
+                    (piece, rest) = if NEWEST_FIRST { (newer, Some(older)) } else { (older, Some(newer)) };
                 }
-                filled += count;
-                (at, done) = if done + count == entries.len() { (at + 1, 0) } else { (at, done + count) };
+                pieces.push(piece);
+                size += piece.len();
+                if rest.is_some() {
+                    break;
+                }
             }
-            left -= size;
-            let mut longer = partials.take(&parents);
-            longer.rows[lookup.alias] = rows;
-            action(self, longer, parents)?;
+            let next = first + pieces.len() - 1;
+            if size > 0 {
+                let (parents, rows) = spread::<NEWEST_FIRST>(index, &pieces, first, size as usize);
+                let mut longer = partials.take(&parents);
+                longer.rows[lookup.alias] = rows;
+                action(self, longer, Origin { parents, first, pieces })?;
+            }
+            first = next;
         }
         Progress::Continue(())
     }
+}
+
+/// Where a chunk of longer partial matches came from.
+pub(super) struct Origin {
+    /// The shorter partial match behind each.
+    pub parents: Vec<u32>,
+    /// The first of the shorter ones that has a piece.
+    pub first: usize,
+    /// The part of each one's stretch that is in this chunk.
+    pub pieces: Vec<Stretch>,
+}
+
+/// For each of the `size` events of `pieces`, the number of its piece, counted from `first`, and its row.
+///
+/// A loop for each piece would end at a branch that cannot be predicted, so this marks where each piece begins,
+/// and carries the marks forward.
+fn spread<const NEWEST_FIRST: bool>(
+    index: &Index,
+    pieces: &[Stretch],
+    first: usize,
+    size: usize,
+) -> (Vec<u32>, Vec<u32>) {
+    let (mut parents, mut offset) = (vec![0; size + 1], 0);
+    let mark = |(piece, parent): (&Stretch, u32)| {
+        parents[offset as usize] = parent;
+        offset += piece.len();
+        if NEWEST_FIRST { piece.start.wrapping_add(offset).wrapping_sub(1) } else { piece.end.wrapping_sub(offset) }
+    };
+    let anchors: Vec<u32> = pieces.iter().zip(first as u32..).map(mark).collect();
+    parents.pop();
+    let mut latest = 0;
+    let row = move |(at, parent): (usize, &mut u32)| {
+        latest = latest.max(*parent);
+        *parent = latest;
+        let anchor = anchors[latest as usize - first];
+        index.row(if NEWEST_FIRST { anchor.wrapping_sub(at as u32) } else { anchor.wrapping_add(at as u32) }) as u32
+    };
+    let rows = parents.iter_mut().enumerate().map(row).collect();
+    (parents, rows)
 }

@@ -4,6 +4,7 @@ use epl_compiler::time::Micros;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::output::Located;
 use super::partial::{Partials, View};
 use crate::data::key::Keys;
 use crate::data::{Column, OwnedPlace, Place, Places, Rows};
@@ -82,7 +83,7 @@ pub(super) fn keys(columns: &[Column], rows: usize) -> Keys<'_> {
 pub(super) fn in_order(found: &[(View<'_>, Partials)]) -> Vec<(usize, usize)> {
     let (mut places, mut matches) = (Places::default(), Vec::new());
     for (search, (view, partials)) in found.iter().enumerate() {
-        view.push_places(partials, view.search.closes_instant || !view.join.is_ordered, &mut places);
+        Located::new(*view, partials).push_places(view.search.closes_instant || !view.join.is_ordered, &mut places);
         matches.extend((0..partials.len).map(|at| (search, at)));
     }
     places.order().map_or_else(|| matches.clone(), |order| crate::data::gather(&matches, &order))

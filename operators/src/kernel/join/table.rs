@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::{Aggregator, aggregator};
 use crate::data::key::{Dictionary, Keys, NO_SLOT};
-use crate::data::{Batch, Column, Rows};
+use crate::data::{Batch, Column, Rows, drop_front};
 use crate::kernel::BEGINNING;
 use crate::kernel::index::Index;
 
@@ -17,7 +17,9 @@ pub(super) struct Table {
     /// How many events have been dropped from the front.
     pub base: u64,
     pub indexes: Vec<Index>,
-    /// For each index with a key, the slot of each event.
+    /// How many of the first events have expired, and are in no index.
+    expired: usize,
+    /// For each index, the slot of each event.
     pub slots: Vec<Vec<u32>>,
     pub panes: Option<Panes>,
 }
@@ -49,48 +51,60 @@ impl Table {
             open_until: BEGINNING,
         });
         let indexes = plan.indexes.iter().map(|_| Index::default()).collect();
-        Self { events: Batch::default(), base: 0, indexes, slots: vec![Vec::new(); plan.indexes.len()], panes }
+        let slots = vec![Vec::new(); plan.indexes.len()];
+        Self { events: Batch::default(), base: 0, indexes, expired: 0, slots, panes }
     }
 
-    /// Appends events. No search will again start before `cursor`.
-    pub fn load(&mut self, plan: &plan::Table, events: Batch, dictionary: &mut Dictionary, cursor: Micros) {
+    pub fn load(&mut self, plan: &plan::Table, events: Batch, dictionary: &mut Dictionary) {
         let rows = match (&mut self.panes, &plan.panes) {
             (Some(panes), Some(plan)) => panes.fold(plan, &events),
             _ => events,
         };
-        self.append(plan, rows, dictionary, cursor);
+        self.append(plan, rows, dictionary);
     }
 
-    fn append(&mut self, plan: &plan::Table, rows: Batch, dictionary: &mut Dictionary, cursor: Micros) {
+    fn append(&mut self, plan: &plan::Table, rows: Batch, dictionary: &mut Dictionary) {
         if rows.is_empty() {
             return;
         }
-        let (held, horizon) = (self.events.len(), cursor - plan.retention);
-        let first_row = self.base + held as u64;
-        for ((key, index), slots) in plan.indexes.iter().zip(&mut self.indexes).zip(&mut self.slots) {
+        let held = self.events.len();
+        for (key, slots) in plan.indexes.iter().zip(&mut self.slots) {
             if key.is_empty() {
-                index.extend(&vec![0; rows.len()], 1, rows.end_times(), first_row, horizon);
+                slots.resize(held + rows.len(), 0);
                 continue;
             }
             let keys = Keys::of(&rows.columns, key, rows.len());
             dictionary.intern(&keys, &Rows::Range(0..rows.len()), slots);
             keys.null_rows().iter().for_each(|&row| slots[held + row] = NO_SLOT);
-            index.extend(&slots[held..], dictionary.slots(), rows.end_times(), first_row, horizon);
         }
         self.events.append(rows);
+        for ((key, index), slots) in plan.indexes.iter().zip(&mut self.indexes).zip(&self.slots) {
+            index.extend(slots, if key.is_empty() { 1 } else { dictionary.slots() }, self.events.end_times(), held);
+        }
     }
 
-    /// Drops the events that end before `horizon`, once they are enough to pay for moving the rest.
+    /// The number of events that no search needs if it reaches back to `horizon`. A look-up sees one microsecond
+    /// beyond its range, to count ties.
+    fn count_expired(&self, horizon: Micros) -> usize {
+        self.events.count_before(horizon - Micros::from(!self.indexes.is_empty())).max(self.expired)
+    }
+
+    /// Takes expired events out of the indexes, and drops them once they are enough to pay for moving the rest.
     pub fn expire(&mut self, horizon: Micros) {
-        let expired = self.events.count_before(horizon);
+        let expired = self.count_expired(horizon);
+        for (index, slots) in self.indexes.iter_mut().zip(&self.slots) {
+            index.drop_oldest(&slots[self.expired..expired]);
+            index.compact();
+        }
+        self.expired = expired;
         if expired == 0 || 2 * expired < self.events.len() {
             return;
         }
         let live = self.events.len() - expired;
-        self.events =
-            if live == 0 { Batch::default() } else { self.events.take(&Rows::Range(expired..expired + live)) };
-        self.base += expired as u64;
-        self.slots.iter_mut().filter(|slots| !slots.is_empty()).for_each(|slots| *slots = slots.split_off(expired));
+        self.events.drop_front(expired);
+        (self.base, self.expired) = (self.base + expired as u64, 0);
+        self.indexes.iter_mut().for_each(|index| index.renumber(expired));
+        self.slots.iter_mut().for_each(|slots| drop_front(slots, expired));
         if let Some(panes) = &mut self.panes {
             panes.counts.drain(..expired);
             panes.aggregators.iter_mut().for_each(|aggregator| aggregator.drop_front(expired));
@@ -101,7 +115,7 @@ impl Table {
     }
 
     pub fn snapshot(&self, horizon: Micros) -> TableSnapshot {
-        let expired = self.events.count_before(horizon);
+        let expired = self.count_expired(horizon);
         TableSnapshot {
             events: self.events.take(&Rows::Range(expired..self.events.len())),
             pane_counts: self.panes.iter().flat_map(|panes| &panes.counts[expired..]).copied().collect(),
@@ -120,7 +134,6 @@ impl Table {
         plan: &plan::Table,
         snapshot: TableSnapshot,
         dictionary: &mut Dictionary,
-        cursor: Micros,
     ) -> postcard::Result<()> {
         if let Some(panes) = &mut self.panes {
             panes.counts = snapshot.pane_counts;
@@ -130,7 +143,7 @@ impl Table {
                 .zip(&snapshot.pane_states)
                 .try_for_each(|(states, saved)| states.load(saved))?;
         }
-        self.append(plan, snapshot.events, dictionary, cursor);
+        self.append(plan, snapshot.events, dictionary);
         Ok(())
     }
 }
@@ -167,9 +180,10 @@ impl Panes {
                 (groups.len()..events.count_before(self.open_until), self.counts.len() - self.open_groups.slots());
             self.open_groups.intern(&keys, &Rows::Range(rows.clone()), &mut groups);
             self.counts.resize(first_group + self.open_groups.slots(), 0);
-            for row in rows {
-                groups[row] += first_group as u32;
-                let count = &mut self.counts[groups[row] as usize];
+            let counts = &mut self.counts[..];
+            for (row, group) in rows.clone().zip(&mut groups[rows]) {
+                *group += first_group as u32;
+                let count = &mut counts[*group as usize];
                 if *count == 0 {
                     firsts.push(row as u32);
                 }

@@ -37,7 +37,7 @@ impl Batch {
     pub fn with_starts(mut self, starts: Vec<Micros>) -> Self {
         assert_eq!(starts.len(), self.len(), "a batch needs as many starts as ends");
         if starts != self.ends.times {
-            self.starts.insert(self.ends.clone()).times = starts;
+            self.starts = Some(self.ends.starting_at(&starts));
         }
         self
     }

@@ -21,6 +21,8 @@ pub(crate) mod root {
     pub const DELAYED: u64 = 1 << 60;
     /// Plus the row's position.
     pub const INPUT: u64 = 1 << 61;
+    /// The start of an input event that ends later.
+    pub const INTERVAL: u64 = CLOSE - 1;
     /// Plus the query's level.
     pub const CLOSE: u64 = 1 << 62;
     /// After every event of its time, as an open end is.
@@ -72,7 +74,7 @@ impl Place<'_> {
 
     /// The input row that this is, or that caused it at the same time.
     pub fn position(self) -> Option<Position> {
-        (root::INPUT..root::CLOSE).contains(&self.root).then(|| Position(self.root - root::INPUT))
+        (root::INPUT..root::INTERVAL).contains(&self.root).then(|| Position(self.root - root::INPUT))
     }
 
     /// How many queries lie between the root and this event.
@@ -141,6 +143,19 @@ pub(crate) struct Places {
 impl Places {
     pub fn of_roots(times: Vec<Micros>, roots: Vec<u64>) -> Self {
         Self { times, roots, ..Self::default() }
+    }
+
+    /// The starts of the input events that end here. A line number says nothing of the order of rows that end at
+    /// different times, so an interval starts where it would in a sorted file: after the inputs of that time.
+    pub fn starting_at(&self, times: &[Micros]) -> Self {
+        let mut starts = Self::with_capacity(times.len());
+        for (row, &time) in times.iter().enumerate() {
+            match self.get(row) {
+                end if end.time == time => starts.push(end),
+                end => starts.push_with(time, root::INTERVAL, |words| end.write(words)),
+            }
+        }
+        starts
     }
 
     pub fn with_capacity(rows: usize) -> Self {

@@ -13,6 +13,7 @@ use crate::expr::{Expr, ExprKind, Function};
 use crate::plan::{AliasId, AliasSet, Extent, Feed, Join, Moment, QueryId, Route, Stream, Ticks};
 use crate::syntax::ast::Ties;
 use crate::time::Micros;
+use crate::value::Value;
 
 /// What all the searches of one branch have in common.
 pub(super) struct BranchPlan<'a> {
@@ -138,9 +139,50 @@ impl<'a> BranchPlan<'a> {
         let shape = &self.branch.shape;
         let is_required = |alias: &AliasId| {
             let needs_event = shape.gap(*alias).is_none_or(|gap| !gap.cardinality.accepts(0));
-            (needs_event || self.grouped() == Some(*alias)) && self.stream(*alias).ticks.is_none()
+            (needs_event || self.grouped() == Some(*alias) || self.refuses_empty_list(*alias))
+                && self.stream(*alias).ticks.is_none()
         };
         shape.aliases().iter().filter(is_required).collect()
+    }
+
+    /// Whether a condition, such as `count(k.x) > 0`, is sure to fail when the list of `alias` is empty.
+    fn refuses_empty_list(&self, alias: AliasId) -> bool {
+        let is_false = |condition| self.over_empty_list(condition, alias).is_some_and(|value| value != true.into());
+        self.branch.conditions.iter().any(is_false)
+    }
+
+    /// The value of `expr` when the list of `alias` is empty, if nothing else has a say in it.
+    fn over_empty_list(&self, expr: &Expr, alias: AliasId) -> Option<Value> {
+        use crate::plan::AggregateFunction::{Count, CountDistinct, List, ToString, ToStringDistinct};
+        let (function, arguments) = match &expr.kind {
+            ExprKind::Literal(value) => return Some(value.clone()),
+            ExprKind::Aggregate(slot) if self.branch.aggregates[*slot].alias == alias => {
+                return match self.branch.aggregates[*slot].function {
+                    Count | CountDistinct => Some(Value::Int(0)),
+                    ToString | ToStringDistinct => Some("".into()),
+                    List => None,
+                    _ => Some(Value::Null),
+                };
+            }
+            ExprKind::Call(Function::User(_), _) => return None,
+            ExprKind::Call(function, arguments) => (function, arguments),
+            _ => return None,
+        };
+        let values: Vec<_> = arguments.iter().map(|argument| self.over_empty_list(argument, alias)).collect();
+        let is_untrue = |value: &Option<Value>| matches!(value, Some(Value::Null | Value::Boolean(false)));
+        match function {
+            Function::Compare(_) | Function::CompareLoosely(_) | Function::Arithmetic(_)
+                if values.contains(&Some(Value::Null)) =>
+            {
+                Some(Value::Null)
+            }
+            Function::And if values.contains(&Some(false.into())) => Some(false.into()),
+            Function::And if values.iter().all(|value| *value == Some(Value::Null)) => Some(Value::Null),
+            Function::Or if values.iter().all(is_untrue) => {
+                Some(if values.contains(&Some(Value::Null)) { Value::Null } else { false.into() })
+            }
+            _ => function.apply(&values.into_iter().collect::<Option<Vec<_>>>()?)?.ok(),
+        }
     }
 
     /// Whether `value` can be computed once for each event of `alias`, before it is stored. A whole event is

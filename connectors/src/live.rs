@@ -115,15 +115,15 @@ impl Shared {
         let mut decoded = decode(&self.layout, chunk, |record, end, is_read| {
             let noticed = *latest.insert(latest.map_or(end, |latest| latest.max(end)));
             let is_late = noticed - end > self.lateness;
-            if is_late && is_read {
+            if is_late {
                 let cause = format!("it is late: {} behind an earlier row", format_duration(noticed - end));
                 let row = BadRow { lateness: Some(noticed - end), ..bad_row(&self.layout, record, cause) };
-                late.push(LateRow { row, stream: self.layout.stream_name(record), end, noticed });
+                late.push(LateRow { row, stream: self.layout.stream_name(record), end, noticed, is_read });
             }
             !is_late
         });
         decoded.events.extend(self.plan.input(LATE_STREAM).map(|stream| self.late_events(stream, &late)));
-        decoded.bad_rows.extend(late.into_iter().map(|late| late.row));
+        decoded.bad_rows.extend(late.into_iter().filter(|late| late.is_read).map(|late| late.row));
         decoded
     }
 
@@ -153,4 +153,6 @@ struct LateRow {
     stream: String,
     end: Micros,
     noticed: Micros,
+    /// Whether a query reads its stream. If none does nothing is lost, but the late stream still tells of it.
+    is_read: bool,
 }

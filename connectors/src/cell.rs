@@ -50,6 +50,11 @@ impl Kinds {
         self.0 & Self::TYPED == 0
     }
 
+    /// Whether some value was a number.
+    pub fn has_numbers(self) -> bool {
+        self.0 & Self::NUMBERS != 0
+    }
+
     /// The type that holds every value seen. CSV cells are read as what the program uses them as, if they can be.
     pub fn resolve(self, usage: Option<Type>) -> Type {
         let mut kinds = self.0 & !(Self::NULL | Self::TYPED);

@@ -92,10 +92,9 @@ impl Inputs {
     pub fn observed(&self, draft: &Plan) -> BTreeMap<String, Observed> {
         let mut findings: BTreeMap<StreamId, Findings> = BTreeMap::new();
         self.sources.iter().for_each(|surveyed| surveyed.add_findings(&mut findings));
-        let usage = |stream: StreamId, name: &str| draft.streams[stream].fields.iter().find(|f| f.name == name)?.usage;
         for (&stream, found) in &mut findings {
             let resolve = |(name, kinds): (&String, &Kinds)| {
-                let ty = match usage(stream, name) {
+                let ty = match usage(draft, (stream, name)) {
                     usage if !found.is_live => kinds.resolve(usage),
                     Some(Type::Text) if found.observed.has_header => Type::Text,
                     _ => Type::Any,
@@ -104,25 +103,7 @@ impl Inputs {
             };
             found.observed.types = found.kinds.iter().map(resolve).collect();
         }
-        // CSV cells that are compared with text are text, even if they all look like numbers.
-        let links = draft
-            .inputs()
-            .flat_map(|(id, _, input)| input.compared_with.iter().map(move |(a, b)| ((id, a), (b.0, &b.1))));
-        let links: Vec<_> = links.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
-        loop {
-            let is_text = |(stream, name)| {
-                findings.get(&stream).and_then(|f: &Findings| f.observed.types.get(name)) == Some(&Type::Text)
-            };
-            let is_untyped = |(stream, name): (StreamId, &String)| {
-                findings.get(&stream).is_some_and(|f| f.observed.has_header && f.kinds.contains_key(name))
-                    && usage(stream, name).is_none()
-            };
-            let Some(&(_, (stream, name))) = links.iter().find(|&&(a, b)| is_text(a) && !is_text(b) && is_untyped(b))
-            else {
-                break;
-            };
-            findings.entry(stream).and_modify(|found| _ = found.observed.types.insert(name.clone(), Type::Text));
-        }
+        settle_comparisons(draft, &mut findings);
         findings.into_iter().map(|(stream, found)| (draft.streams[stream].name.clone(), found.observed)).collect()
     }
 
@@ -179,6 +160,50 @@ struct Findings {
     /// The fields that are there.
     kinds: BTreeMap<String, Kinds>,
     is_live: bool,
+}
+
+type FieldName<'a> = (StreamId, &'a String);
+
+fn usage(draft: &Plan, (stream, name): FieldName<'_>) -> Option<Type> {
+    draft.streams[stream].fields.iter().find(|field| field.name == *name)?.usage
+}
+
+/// Gives one type to CSV columns that are compared with each other, where their cells allow it. Numbers and nothing
+/// but words stay as they are, for the compiler to refuse.
+fn settle_comparisons(draft: &Plan, findings: &mut BTreeMap<StreamId, Findings>) {
+    let links = draft.inputs().flat_map(|(id, _, input)| input.compared_with.iter().map(move |link| (id, link)));
+    let links = links.map(|(id, link)| ((id, &link.name), (link.other.0, &link.other.1), link.is_order));
+    let links: Vec<_> = links.flat_map(|(a, b, is_order)| [(a, b, is_order), (b, a, is_order)]).collect();
+    // The kinds of the columns that the program does not use as any one type, and the data leaves open.
+    let open = |findings: &BTreeMap<StreamId, Findings>, field: FieldName<'_>| {
+        let found =
+            findings.get(&field.0).filter(|found| found.observed.has_header && usage(draft, field).is_none())?;
+        found.kinds.get(field.1).map(|&kinds| (kinds, found.is_live))
+    };
+    let set_type = |findings: &mut BTreeMap<StreamId, Findings>, (stream, name): FieldName<'_>, ty| {
+        findings.entry(stream).and_modify(|found| _ = found.observed.types.insert(name.clone(), ty));
+    };
+    let is_text = |findings: &BTreeMap<StreamId, Findings>, (stream, name): FieldName<'_>| {
+        findings.get(&stream).and_then(|found| found.observed.types.get(name)) == Some(&Type::Text)
+    };
+    // A stray word among numbers that are put in order is a bad row: as text, 9 would be more than 10.
+    for &(a, b, _) in links.iter().filter(|link| link.2) {
+        let has_numbers = findings.get(&b.0).and_then(|found| found.kinds.get(b.1)).is_some_and(|b| b.has_numbers());
+        if let Some((kinds, false)) = open(findings, a).filter(|open| open.0.has_numbers())
+            && has_numbers
+            && usage(draft, b) != Some(Type::Text)
+        {
+            set_type(findings, a, kinds.resolve(Some(Type::Double)));
+        }
+    }
+    // Cells that are compared with text are text, even if they all look like numbers.
+    while let Some(&(_, b, _)) = links.iter().find(|&&(a, b, _)| {
+        let is_all_words = open(findings, a).is_some_and(|(kinds, is_live)| !is_live && !kinds.has_numbers());
+        let can_be_text = |(kinds, is_live): (Kinds, bool)| is_live || !(is_all_words && kinds.has_numbers());
+        is_text(findings, a) && !is_text(findings, b) && open(findings, b).is_some_and(can_be_text)
+    }) {
+        set_type(findings, b, Type::Text);
+    }
 }
 
 impl Surveyed {

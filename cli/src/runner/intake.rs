@@ -82,7 +82,7 @@ impl Intake {
             known.or_else(|| Some(self.live_types.get(&stream)?[column].clone())).filter(|types| !types.is_empty())
         };
         let mut links = plan.inputs().flat_map(|(id, _, input)| input.compared_with.iter().map(move |link| (id, link)));
-        links.find_map(|(stream, (name, (other, other_name)))| {
+        links.find_map(|(stream, timely_epl::plan::Compared { name, other: (other, other_name), .. })| {
             let (ours, theirs) = (types(stream, name)?, types(*other, other_name)?);
             let [a, b] = [(stream, name, ours[0]), (*other, other_name, theirs[0])].map(|(stream, name, ty)| {
                 format!("`{name}` of `{}`, which is {}", plan.streams[stream].name, ty.describe())

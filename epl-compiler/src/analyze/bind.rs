@@ -343,7 +343,8 @@ impl Binder<'_> {
             (Some(a), Some(b)) if a != b => {
                 let name =
                     |(stream, column): (StreamId, usize)| self.catalog.streams[stream].fields[column].name.clone();
-                let link = (name(a), (b.0, name(b)));
+                let link =
+                    crate::plan::Compared { name: name(a), other: (b.0, name(b)), is_order: !comparison.is_equality() };
                 let links = self.catalog.streams[a.0].input.iter_mut().map(|input| &mut input.compared_with);
                 links.filter(|links| !links.contains(&link)).for_each(|links| links.push(link.clone()));
             }

@@ -128,9 +128,20 @@ pub struct Input {
     pub time_field: Option<String>,
     /// How much disorder to wait for on a live source.
     pub watermark: Option<Micros>,
-    /// Pairs of one of its undeclared fields and a field of an undeclared stream that the program compares it with.
+    /// Where the program compares one of its undeclared fields with another undeclared field.
     #[serde(skip)]
-    pub compared_with: Vec<(String, (StreamId, String))>,
+    pub compared_with: Vec<Compared>,
+}
+
+/// A comparison of two fields whose types come from the data.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compared {
+    /// The field of the stream that lists this.
+    pub name: String,
+    /// The other field, and its stream.
+    pub other: (StreamId, String),
+    /// Whether it asks which is the greater, and not just whether they are equal.
+    pub is_order: bool,
 }
 
 /// Ticks at `start + k × period + delay`, from the last `start + k × period` before the run's first event.

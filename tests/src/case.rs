@@ -55,9 +55,13 @@ pub fn disordered<'a, T>(events: &'a [T], time: impl Fn(&T) -> i64, reach: usize
     moved.filter_map(|(_, time)| by_time.get_mut(&time)?.pop()).collect()
 }
 
+/// A time that is written in milliseconds, perhaps with a fraction.
+pub(crate) fn micros(time: &Value) -> i64 {
+    time.as_i64().map_or_else(|| (time.as_f64().expect("a time") * 1000.0).round() as i64, |millis| millis * 1000)
+}
+
 fn end_micros(event: &Value) -> i64 {
-    let end = &event["_end_time_"];
-    end.as_i64().map_or_else(|| (end.as_f64().expect("an end") * 1000.0).round() as i64, |millis| millis * 1000)
+    micros(&event["_end_time_"])
 }
 
 impl Case {

@@ -1,3 +1,17 @@
 //! The integration tests, as one binary so that they link once.
 
+mod aggregates;
+mod clock;
 mod conformance;
+mod expiry;
+mod functions;
+mod input;
+mod messages;
+mod models;
+mod mutation;
+mod output;
+mod plans;
+mod random;
+mod traps;
+mod user_functions;
+mod workers;

@@ -1,0 +1,33 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<GraphModelData>
+  <CEPSoftwareVersion>2</CEPSoftwareVersion>
+  <inputAdaptors>
+    <inputAdaptorClassName>com.sodbase.inputadaptor.TimerInputAdapter</inputAdaptorClassName>
+    <adaptorParams>tick</adaptorParams><adaptorParams>100</adaptorParams>
+  </inputAdaptors>
+  <inputAdaptors>
+    <inputAdaptorClassName>com.sodbase.inputadaptor.TimerInputAdaptor</inputAdaptorClassName>
+    <adaptorParams>tick</adaptorParams><adaptorParams>often</adaptorParams>
+  </inputAdaptors>
+  <SODSQLs>CREATE QUERY alert SELECT a.id FROM a:e PATTERN a</SODSQLs>
+  <outputAdaptors>
+    <outputAdaptorClassName>com.sodbase.outputadaptor.KafkaOutputAdaptor</outputAdaptorClassName>
+    <isOutputAsSelection>true</isOutputAsSelection><isExternal>false</isExternal><queryName>alert</queryName>
+  </outputAdaptors>
+  <outputAdaptors>
+    <outputAdaptorClassName>com.sodbase.outputadaptor.timer.FixedDelayTimerOutputAdaptor</outputAdaptorClassName>
+    <adaptorParams>later</adaptorParams>
+    <isOutputAsSelection>true</isOutputAsSelection><isExternal>false</isExternal><queryName>alert</queryName>
+  </outputAdaptors>
+  <outputAdaptors>
+    <outputAdaptorClassName>com.sodbase.outputadaptor.PrintEventOutputAdaptor</outputAdaptorClassName>
+    <isOutputAsSelection>true</isOutputAsSelection><isExternal>false</isExternal><queryName>alret</queryName>
+  </outputAdaptors>
+  <outputAdaptors>
+    <outputAdaptorClassName>com.sodbase.outputadaptor.PrintEventOutputAdaptor</outputAdaptorClassName>
+    <isOutputAsSelection>yes</isOutputAsSelection><isExternal>false</isExternal><queryName>alert</queryName>
+  </outputAdaptors>
+  <outputAdaptors>
+    <outputAdaptorClassName>com.sodbase.outputadaptor.PrintEventOutputAdaptor</outputAdaptorClassName>
+  </outputAdaptors>
+</GraphModelData>

@@ -1,0 +1,3 @@
+<project>
+  <name>not a model</name>
+</project>

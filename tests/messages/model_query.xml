@@ -1,0 +1,6 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<GraphModelData>
+  <CEPSoftwareVersion>2</CEPSoftwareVersion>
+  <SODSQLs>CREATE QUERY alert SELECT a.id FROM a:e PATTERN a</SODSQLs>
+  <SODSQLs>CREATE QUERY low SELECT a.id FROM a:e PATTERN a WHERE a.v &lt; b.v</SODSQLs>
+</GraphModelData>

@@ -219,6 +219,8 @@ impl<'a> Builder<'a> {
     /// Keeps the events of `alias` for as long as a search can reach back to them.
     fn retain(&mut self, alias: AliasId, timing: &Timing) {
         let reach = match self.branch.extent {
+            // A trigger waits in its table, even one that is too short for the conditions on its times.
+            Extent::OpenEnd(within) if alias == self.trigger => Some(within),
             Extent::OpenEnd(within) => timing.most(Moment::end(alias), Moment::start(self.trigger)).map(|d| d + within),
             _ => timing.most(Moment::end(alias), Moment::end(self.trigger)),
         };

@@ -15,7 +15,7 @@ use crate::notice::Rejection;
 
 /// The longest tail that an event keeps. Past it, a digest stands for the rest, so that a deep cascade or a cycle
 /// cannot grow its events without bound. The digest only ever orders events that agree on all the words before it.
-const LONGEST_TAIL: usize = 32;
+const LONGEST_TAIL: usize = 128;
 
 pub(super) fn events<'a>(
     insert: &Insert,

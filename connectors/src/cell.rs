@@ -16,9 +16,9 @@ pub(crate) struct Cell<'a> {
     pub is_json: bool,
 }
 
-/// A set of the kinds of value that a field has been seen to hold.
+/// A set of the kinds of value that a field has been seen to hold, and by how many its numbers outnumber its words.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Kinds(u16);
+pub(crate) struct Kinds(u16, i64);
 
 impl Kinds {
     const INT: u16 = 1;
@@ -37,7 +37,7 @@ impl Kinds {
     const NUMBERS: u16 = Self::INT | Self::LONG_INT | Self::DOUBLE;
 
     pub fn add(&mut self, other: Kinds) {
-        self.0 |= other.0;
+        (self.0, self.1) = (self.0 | other.0, self.1 + other.1);
     }
 
     /// Whether the field was there at all, even as null.
@@ -53,6 +53,11 @@ impl Kinds {
     /// Whether some value was a number.
     pub fn has_numbers(self) -> bool {
         self.0 & Self::NUMBERS != 0
+    }
+
+    /// Whether any words are strays among numbers.
+    pub fn is_mostly_numbers(self) -> bool {
+        self.1 > 0
     }
 
     /// The type that holds every value seen. CSV cells are read as what the program uses them as, if they can be.
@@ -147,7 +152,7 @@ impl<'a> Cell<'a> {
             None if !self.is_json && is_marker(text) => Kinds::MARKER,
             None => Kinds::TEXT,
         };
-        Kinds(match (self.is_json, self.bytes.first()) {
+        let kind = match (self.is_json, self.bytes.first()) {
             (true, None) => 0,
             _ if self.is_null() => Kinds::NULL,
             (true, Some(b'"')) => Kinds::TYPED | Kinds::TEXT,
@@ -155,7 +160,8 @@ impl<'a> Cell<'a> {
             (true, Some(b'{')) => Kinds::TYPED | Kinds::MAP,
             (true, _) => Kinds::TYPED | of_scalar(self.bytes),
             (false, _) => of_scalar(self.bytes.trim_ascii()),
-        })
+        };
+        Kinds(kind, i64::from(kind & Kinds::NUMBERS != 0) - i64::from(kind & Kinds::TEXT != 0))
     }
 
     /// The value that the cell looks like.

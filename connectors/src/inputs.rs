@@ -188,9 +188,10 @@ fn settle_comparisons(draft: &Plan, findings: &mut BTreeMap<StreamId, Findings>)
     };
     // A stray word among numbers that are put in order is a bad row: as text, 9 would be more than 10.
     for &(a, b, _) in links.iter().filter(|link| link.2) {
-        let has_numbers = findings.get(&b.0).and_then(|found| found.kinds.get(b.1)).is_some_and(|b| b.has_numbers());
-        if let Some((kinds, false)) = open(findings, a).filter(|open| open.0.has_numbers())
-            && has_numbers
+        let with_numbers =
+            findings.get(&b.0).and_then(|found| found.kinds.get(b.1)).is_some_and(|b| b.is_mostly_numbers());
+        if let Some((kinds, false)) = open(findings, a).filter(|open| open.0.is_mostly_numbers())
+            && with_numbers
             && usage(draft, b) != Some(Type::Text)
         {
             set_type(findings, a, kinds.resolve(Some(Type::Double)));

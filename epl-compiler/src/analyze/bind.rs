@@ -338,17 +338,19 @@ impl Binder<'_> {
         })
     }
 
+    /// Notes that two undeclared fields are compared, so that the data gives them one type. Returns whether they are.
+    pub fn note_comparison(&mut self, left: &Expr, right: &Expr, is_order: bool) -> bool {
+        let Some((a, b)) = self.undeclared_field(left).zip(self.undeclared_field(right)) else { return false };
+        let name = |(stream, column): (StreamId, usize)| self.catalog.streams[stream].fields[column].name.clone();
+        let link = crate::plan::Compared { name: name(a), other: (b.0, name(b)), is_order };
+        let links = self.catalog.streams[a.0].input.iter_mut().map(|input| &mut input.compared_with);
+        links.filter(|links| (a != b || is_order) && !links.contains(&link)).for_each(|links| links.push(link.clone()));
+        true
+    }
+
     pub fn compare(&mut self, comparison: Comparison, left: Operand, right: Operand) -> Expr {
-        match (self.undeclared_field(&left.expr), self.undeclared_field(&right.expr)) {
-            (Some(a), Some(b)) if a != b => {
-                let name =
-                    |(stream, column): (StreamId, usize)| self.catalog.streams[stream].fields[column].name.clone();
-                let link =
-                    crate::plan::Compared { name: name(a), other: (b.0, name(b)), is_order: !comparison.is_equality() };
-                let links = self.catalog.streams[a.0].input.iter_mut().map(|input| &mut input.compared_with);
-                links.filter(|links| !links.contains(&link)).for_each(|links| links.push(link.clone()));
-            }
-            _ => [(&left, &right), (&right, &left)].iter().for_each(|(a, b)| self.note_usage(&a.expr, b.expr.ty)),
+        if !self.note_comparison(&left.expr, &right.expr, !comparison.is_equality()) {
+            [(&left, &right), (&right, &left)].iter().for_each(|(a, b)| self.note_usage(&a.expr, b.expr.ty));
         }
         let (left_type, right_type) = (left.expr.ty, right.expr.ty);
         let has_order = |ty| comparison.is_equality() || !matches!(ty, Type::List | Type::Map);

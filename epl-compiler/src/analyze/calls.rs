@@ -223,6 +223,9 @@ impl<'a> Binder<'a> {
         if function == Count && matches!(values[0].kind, ExprKind::Call(Function::Object(_), _)) {
             values[0] = Expr::literal(true);
         }
+        if let Some(ordered) = values.last().filter(|_| matches!(function, Min | Max | ArgMin | ArgMax)) {
+            self.note_comparison(ordered, ordered, true);
+        }
         let fault = match values.last().map(|value| value.ty) {
             _ if lists.len() > 1 => Some("is over more than one `!` or `^` alias"),
             Some(Type::List | Type::Map) if matches!(function, Min | Max | ArgMin | ArgMax) => {

@@ -176,6 +176,9 @@ impl<'a> BranchPlan<'a> {
             {
                 Some(Value::Null)
             }
+            Function::Coalesce => {
+                values.into_iter().find(|value| *value != Some(Value::Null)).unwrap_or(Some(Value::Null))
+            }
             Function::And if values.contains(&Some(false.into())) => Some(false.into()),
             Function::And if values.iter().all(|value| *value == Some(Value::Null)) => Some(Value::Null),
             Function::Or if values.iter().all(is_untrue) => {

@@ -122,9 +122,13 @@ impl Display for Query {
         clauses.extend((self.ties == Ties::Ordered).then(|| "ORDERED".into()));
         if let Some((period, key)) = self.throttle {
             clauses.push(format!("THROTTLE {period}"));
-            clauses.extend(key.map(|key| format!("BY {key}")));
+            clauses.extend(self.select.iter().find(|column| Some(&*column.0) == key).map(|column| match column {
+                (_, field @ Expr::Field(0, _)) => format!("BY {field}"),
+                (name, _) => format!("BY {name}"),
+            }));
         }
-        for insert in &self.into {
+        // A query's own name is a stream without an `INTO`.
+        for insert in self.into.iter().filter(|insert| insert.stream != self.name) {
             clauses.push(format!("INTO {}", insert.stream));
             clauses.extend(insert.delay.iter().map(|delay| match delay {
                 Delay::Fixed(millis) => format!("DELAY {millis}"),

@@ -69,6 +69,7 @@ fn years_of_ticks_that_can_yield_nothing_are_skipped() {
         "sum(k.n) AS n FROM tick a, s k, tick b PATTERN a;k^*;b WHERE count(k.n) > 0 WITHIN 1 ORDERED",
         "sum(k.n) AS n FROM tick a, s k, tick b PATTERN a;k^*;b WHERE max(k.n) > 0 WITHIN 1 ORDERED",
         "k.n FROM tick a, s k, tick b PATTERN a;k^*;b WHERE min(k.n) < b._end_time_ OR count(k.n) > 9 WITHIN 1 ORDERED",
+        "k.n FROM tick a, s k, tick b PATTERN a;k^*;b WHERE coalesce(sum(k.n), 0) > 0 WITHIN 1 ORDERED",
         "sum(k.n) AS n FROM tick a, s k, tock b PATTERN a;k^+;b WITHIN 2",
         "sum(k.n) AS n FROM tick a, s k PATTERN a;k^+ WITHIN 0 ORDERED",
         "k.n FROM s k, tick b PATTERN k;b WITHIN 1",
@@ -95,6 +96,14 @@ fn a_cycle_neither_spins_when_idle_nor_outlives_the_clock() {
     assert_eq!(idle.column("_end_time_"), json!([0, 1, 2, LATER, LATER + 1]));
     let endless = run(&program(i64::MAX), "_end_time_,n\n0,0\n", "--until 999").says("1 timeout still pending");
     assert_eq!(endless.column("n"), (1..=1000).collect::<serde_json::Value>());
+}
+
+#[test]
+fn an_open_end_passes_over_an_interval_that_is_too_short() {
+    let program = "CREATE QUERY q SELECT a.n FROM s a, s b PATTERN a;!b
+                   WHERE a._end_time_ - a._start_time_ > 5 AND b.n = 0 WITHIN 10";
+    let data = "_start_time_,_end_time_,n\n0,1,1\n8,8,2\n9,9,3\n2,9,4\n30,30,5\n";
+    assert_eq!(run(program, data, "").exits(Status::Success).column("n"), json!([4]));
 }
 
 #[test]

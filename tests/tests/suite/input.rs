@@ -108,6 +108,13 @@ fn csv_columns_that_are_compared_get_one_type() {
     assert_eq!(run(&query("="), "ts,x,y\n1,62,0062\n2,7,7\n", "").exits(Status::Success).column("x"), json!(["7"]));
     let finished = run(&query(">"), "ts,x,y\n1,9,10\n2,10,9\n3,5,broken\n", "").exits(Status::RowsRejected);
     assert_eq!(finished.says("data:4: `y`").column("x"), json!([10]));
+    let rising = "CREATE QUERY q SELECT b.x FROM s a, s b PATTERN a;b WHERE a.x < b.x WITHIN 1";
+    let highest = "CREATE QUERY q SELECT max(k.x) AS x FROM s k, s a PATTERN k^2;a WITHIN 2";
+    for program in [rising, highest] {
+        let finished = run(program, "ts,x\n1,9\n2,10\n3,1\n9,broken\n", "").exits(Status::RowsRejected);
+        assert_eq!(finished.column("x"), json!([10]), "{program}");
+    }
+    assert_eq!(run(rising, "ts,x\n1,17\n2,a3\n3,0f\n", "").exits(Status::Success).column("x"), json!(["a3"]));
 }
 
 #[test]

@@ -23,6 +23,7 @@ fn for_each_case(usual: u64, check: impl Fn(&Case, &mut Rng) -> Result<(), Strin
         std::fs::write(format!("{path}.jsonl"), json_lines(&case.events)).unwrap();
         panic!("seeds {failed:?} failed\n{path}.epl, .jsonl, until {:?}:\n{}{fault}", case.until, case.program);
     }
+    println!("{with_rows} of {} seeds gave a case with rows", seeds(usual).count());
     assert!(with_rows >= seeds(usual).count() / 2, "only {with_rows} cases have rows");
 }
 

@@ -80,7 +80,10 @@ fn program(rng: &mut Rng, first_event: i64, scale: i64, has_long_lists: bool) ->
     let mut written: Vec<String> = Vec::new();
     for number in 0..count {
         let mut query = query::query(rng, format!("q{number}"), &setting, number + 1 < count);
-        if number + 1 < count {
+        if number > 0 && number + 1 < count && rng.chance(30) {
+            query.into.push(Insert { stream: query.name.clone(), ..Insert::default() });
+            setting.streams.extend(vec![query.name.clone(); 5]);
+        } else if number + 1 < count {
             // A second writer may join a stream only while nothing reads it, or there could be a cycle with no delay.
             let unread = written.last().filter(|last| rng.bool() && !query.from.contains(last)).cloned();
             let stream = unread.unwrap_or_else(|| format!("d{number}"));

@@ -42,7 +42,10 @@ pub fn query(rng: &mut Rng, name: String, setting: &Setting, writes: bool) -> Qu
     builder.select(writes);
     let Builder { rng, mut query, ticks, lists, .. } = builder;
     query.partition = (ticks.is_empty() && rng.chance(20)).then(|| rng.pick(&["id", "id", "k", "n"]));
-    query.group = (!lists.is_empty() && rng.chance(30)).then(|| (rng.pick(&lists), rng.pick(&["id", "k", "n"])));
+    // The language does not say whether a list is picked again once the row of one group has changed the state.
+    let reads_state = query.conditions.iter().any(|condition| condition.to_string().contains("get_state"));
+    let may_group = lists.len() == 1 || (lists.len() > 1 && !reads_state);
+    query.group = (may_group && rng.chance(30)).then(|| (rng.pick(&lists), rng.pick(&["id", "k", "n"])));
     query.throttle = rng.chance(12).then(|| (rng.i64(1..7), rng.pick(&[None, None, Some("id"), Some("k")])));
     query
 }

@@ -7,7 +7,7 @@ use epl_compiler::nearest_name;
 use epl_connectors::{Inputs, ReadOptions};
 use jiff::tz::TimeZone;
 use timely_epl::data::Position;
-use timely_epl::{Options, Plan, Source, Until, time};
+use timely_epl::{Observed, Options, Plan, Source, Until, time};
 
 use crate::args::Job;
 use crate::{Console, UsageError};
@@ -20,7 +20,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Compiles the program twice: to learn which fields it needs, and again with what the data says about them.
+    /// Compiles the program to learn which fields it needs, and again with what the data says about them.
     pub fn open(job: &Job, console: &Console) -> Result<Self> {
         let zone = time::parse_zone(job.timezone.as_deref().unwrap_or("UTC")).map_err(UsageError)?;
         let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &zone))?;
@@ -39,8 +39,12 @@ impl Session {
             batch_rows: job.batch_size.map(usize::from),
             threads: workers,
         };
-        let inputs = Inputs::open(&job.inputs, &program.plan, read_options)?;
-        options.observed = inputs.observed(&program.plan);
+        // Only the data can tell whether events have a length. Until then a query that needs one must stay in the plan.
+        let intervals = Observed { intervals: true, ..Observed::default() };
+        options.observed = program.plan.inputs().map(|input| (input.1.name.clone(), intervals.clone())).collect();
+        let draft = timely_epl::compile_with(sources.clone(), &options)?.plan;
+        let inputs = Inputs::open(&job.inputs, &draft, read_options)?;
+        options.observed = inputs.observed(&draft);
         if !options.observed.is_empty() {
             program = timely_epl::compile_with(sources, &options)?;
         }

@@ -99,11 +99,15 @@ fn a_cycle_neither_spins_when_idle_nor_outlives_the_clock() {
 }
 
 #[test]
-fn an_open_end_passes_over_an_interval_that_is_too_short() {
-    let program = "CREATE QUERY q SELECT a.n FROM s a, s b PATTERN a;!b
-                   WHERE a._end_time_ - a._start_time_ > 5 AND b.n = 0 WITHIN 10";
+fn an_open_end_passes_over_the_intervals_that_are_too_short() {
+    let program = |rest| format!("CREATE QUERY q SELECT a.n FROM s a, s b, s x PATTERN {rest} AND x.n = 0 WITHIN 10");
     let data = "_start_time_,_end_time_,n\n0,1,1\n8,8,2\n9,9,3\n2,9,4\n30,30,5\n";
-    assert_eq!(run(program, data, "").exits(Status::Success).column("n"), json!([4]));
+    for rest in [
+        "a;!x WHERE a._end_time_ - a._start_time_ > 5",
+        "(a&b);!x WHERE a._end_time_ > b._end_time_ AND b._start_time_ > a._start_time_ + 5",
+    ] {
+        assert_eq!(run(&program(rest), data, "").exits(Status::Success).column("n"), json!([4]), "{rest}");
+    }
 }
 
 #[test]

@@ -195,12 +195,19 @@ impl Node {
                 context.tally.add_pending(waiting.len(), waiting.end_times().last().copied());
             }
         }
-        for (_, ticker) in self.tickers.iter().filter(|(input, _)| is_trigger(*input) && join.aliases.len() > 1) {
-            let (tick, last_event) = (ticker.at_or_after(self.cursor), self.last_event);
-            if last_event >= tick - ticker.period.min(join.span.unwrap_or(0)) {
-                context.tally.has_open_window = true;
-                context.tally.add_pending(0, Some(tick));
+        for (search, (input, ticker)) in join.searches.iter().flat_map(|s| self.tickers.iter().map(move |t| (s, t))) {
+            if search.tables[search.trigger] != Some(*input) || join.aliases.len() == 1 {
+                continue;
             }
+            let closing = if let plan::Extent::OpenEnd(within) = search.extent {
+                let opening = self.last_event - (self.last_event - ticker.next).rem_euclid(ticker.period);
+                Some(opening + within).filter(|&closing| closing >= self.cursor)
+            } else {
+                Some(ticker.at_or_after(self.cursor))
+                    .filter(|tick| self.last_event >= tick - ticker.period.min(join.span.unwrap_or(0)))
+            };
+            context.tally.has_open_window |= closing.is_some();
+            context.tally.add_pending(0, closing);
         }
     }
 

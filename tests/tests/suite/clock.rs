@@ -45,6 +45,7 @@ fn the_summary_says_what_is_pending_and_how_to_fire_it() {
         (TIMEOUT, "2 timeouts", "--until +100ms", json!([1, 2, 3])),
         (DELAYED, "2 timeouts", "--until +100ms", json!([1, 2, 3])),
         (WINDOW, "1 window", "--until +70ms", json!([1, 5])),
+        (&WINDOW.replace(", tick b PATTERN a;k^+;b", " PATTERN a;k^+"), "1 window", "--until +70ms", json!([1, 5])),
     ] {
         run(program, THREE_EVENTS, "").says(&format!("{pending} still pending when the clock stopped; {cure} would"));
         let cured = run(program, THREE_EVENTS, cure);

@@ -352,7 +352,9 @@ impl Kernel for Join {
         for SearchState { triggers, .. } in self.searches.iter().filter(|search| search.triggers.waits()) {
             let table = &self.store.tables[triggers.table];
             let waiting = triggers.between(table, self.cursor, -BEGINNING);
-            if context.counts(triggers.table) {
+            // Idle ticks may or may not have been made, so the node counts their windows from the timer itself.
+            let feed = &context.plan.feeds[context.plan.nodes[context.node].feeds[triggers.table]];
+            if context.counts(triggers.table) && context.plan.streams[feed.stream].ticks.is_none() {
                 context
                     .tally
                     .add_pending(waiting.len(), waiting.last().map(|&row| triggers.due_time(table, row as usize)));

@@ -1,5 +1,6 @@
 //! Rows as JSON Lines.
 
+use epl_compiler::plan::reactor::REMOVED;
 use epl_compiler::plan::{END_TIME, EVERY_FIELD, QUERY_NAME, Query, ROW_FIELDS, START_TIME};
 use epl_compiler::time::to_millis;
 use epl_compiler::{Plan, Value};
@@ -72,7 +73,7 @@ impl JsonLines {
             for ((name, text), column) in template.columns.iter().zip(batch.columns()) {
                 if name == EVERY_FIELD {
                     template.write_every_field(&column.get(row), &mut line);
-                } else {
+                } else if name != REMOVED || !column.is_null(row) {
                     line.extend_from_slice(text);
                     write_cell(column, row, &mut line);
                 }

@@ -163,6 +163,11 @@ impl Expr {
         if let ExprKind::Literal(value) = &self.kind { Some(value) } else { None }
     }
 
+    /// The column that this is, if it is nothing more.
+    pub fn as_column(&self) -> Option<usize> {
+        if let ExprKind::Field(_, column) = self.kind { Some(column) } else { None }
+    }
+
     /// The operator and operands, if this is a comparison.
     pub(crate) fn as_comparison(&self) -> Option<(Comparison, &Expr, &Expr)> {
         match &self.kind {

@@ -10,3 +10,9 @@ pub(crate) const BRANCHES: usize = 256;
 pub(crate) const OPERATIONS: usize = 200_000;
 /// Events that `SPLIT` makes of one row.
 pub(crate) const SPLIT: u64 = 10_000;
+/// Tags, indexed tags and streams that one Esper statement reads.
+pub(crate) const EVENTS_READ: usize = 64;
+/// How far `prior`, `prev` in a definition, `first` and `last` reach.
+pub(crate) const LOOKBACK: u64 = 1_000_000;
+/// States of a `match_recognize` pattern, once its counted repeats are written out.
+pub(crate) const ROW_PATTERN: usize = 10_000;

@@ -36,6 +36,8 @@ pub(super) struct Scope {
     pub aggregates: Vec<AggregateCall>,
     /// The `CREATE FUNCTION`s being written out, innermost last, each with its arguments.
     pub calls: Vec<(usize, Vec<Expr>)>,
+    /// Set in an Esper statement, where names and some operators mean something else.
+    pub esper: Option<super::esper::Names>,
     locals: usize,
     operations: usize,
     depth: usize,
@@ -110,6 +112,7 @@ impl Binder<'_> {
         self.scope.depth += 1;
         let expr = match &syntax.kind {
             _ if self.scope.depth > 2 * limits::NESTING => self.too_deep(syntax.span),
+            _ if self.is_esper() && let Some(expr) = self.bind_esper(syntax) => expr,
             ast::ExprKind::Literal(value) => Expr::literal(value.clone()),
             ast::ExprKind::Path(path) => self.path(path, syntax.span),
             ast::ExprKind::Star => self.report(Diagnostic::error(syntax.span, "`*` is an argument of `count` only")),
@@ -123,6 +126,20 @@ impl Binder<'_> {
         };
         self.scope.depth -= 1;
         expr
+    }
+
+    /// The body of a `CREATE FUNCTION` is SODSQL, whoever calls it.
+    fn is_esper(&self) -> bool {
+        self.scope.esper.is_some() && self.scope.calls.is_empty()
+    }
+
+    /// The type that holds values of all these. Esper makes doubles of mixed numbers, and SODSQL keeps each as it is.
+    pub fn common_type(&self, types: impl Iterator<Item = Type>) -> Type {
+        types.fold(Type::Null, |a, b| if self.is_esper() && a != b && a.is_number() && b.is_number() { Type::Double } else { a.union(b) })
+    }
+
+    fn stream_of(&self, alias: AliasId) -> Option<StreamId> {
+        self.scope.esper.as_ref().map_or_else(|| Some(self.streams[alias]), |names| names.plan.aliases[alias].stream)
     }
 
     pub fn too_deep(&mut self, span: Span) -> Expr {
@@ -145,7 +162,7 @@ impl Binder<'_> {
     }
 
     /// One more use of an expression that is already bound.
-    fn copy(&mut self, operand: &Operand) -> Operand {
+    pub fn copy(&mut self, operand: &Operand) -> Operand {
         let fits = self.scope.operations <= limits::OPERATIONS && self.charge(operand.expr.size(), operand.span);
         if fits { operand.clone() } else { Operand::new(Expr::NULL, operand.span) }
     }
@@ -216,7 +233,7 @@ impl Binder<'_> {
     }
 
     pub fn event_field(&mut self, alias: AliasId, path: &[&str], span: Span) -> Expr {
-        let (stream, options) = (self.streams[alias], self.context.options);
+        let (stream, options) = (self.stream_of(alias).unwrap_or_default(), self.context.options);
         let time = |moment| Expr { kind: ExprKind::Time(moment), ty: Type::Int };
         match path {
             [plan::START_TIME] => time(Moment::start(alias)),
@@ -239,7 +256,7 @@ impl Binder<'_> {
     /// The stream and column of an operand that is a field of an undeclared input.
     fn undeclared_field(&self, expr: &Expr) -> Option<(StreamId, usize)> {
         let ExprKind::Field(alias, column) = expr.kind else { return None };
-        Some((self.streams[alias], column)).filter(|field| self.catalog.is_undeclared(field.0))
+        Some((self.stream_of(alias)?, column)).filter(|field| self.catalog.is_undeclared(field.0))
     }
 
     /// Remembers what an undeclared field is used as, since a CSV cell does not say what it is.
@@ -269,6 +286,11 @@ impl Binder<'_> {
             expr if matches!(expr.ty, Type::Boolean | Type::Null) => expr.cast(Type::Boolean),
             expr => Expr::call(Function::Truth, vec![expr], Type::Boolean),
         }
+    }
+
+    pub fn bind_condition(&mut self, syntax: &ast::Expr) -> Expr {
+        let operand = self.operand(syntax);
+        self.condition(operand)
     }
 
     pub fn logic(&mut self, function: Function, operands: Vec<Operand>) -> Expr {
@@ -313,7 +335,7 @@ impl Binder<'_> {
             Operator::Cast(FieldType::Timestamp) => {
                 Expr::builtin("to_timestamp", vec![operands.remove(0).expr, self.zone()], Type::Int)
             }
-            Operator::Call(_) | Operator::JavaCall(_) => unreachable!("calls bind their own arguments"),
+            Operator::Call(_) | Operator::JavaCall(_) | Operator::Esper(_) => unreachable!("these bind their own arguments"),
         }
     }
 
@@ -322,7 +344,7 @@ impl Binder<'_> {
     }
 
     /// Compares one subject with several operands.
-    fn compare_each(
+    pub fn compare_each(
         &mut self,
         subject: Vec<Operand>,
         others: impl Iterator<Item = (Comparison, Operand)>,
@@ -365,6 +387,9 @@ impl Binder<'_> {
             Some(&Value::Int(int)) if other == Type::Double && int.unsigned_abs() < 1 << 53 => expr.cast(other),
             _ => expr,
         };
+        if self.is_esper() && comparison.is_equality() && [left_type, right_type].contains(&Type::Any) {
+            return Expr::call(Function::CompareLoosely(comparison), vec![left.expr, right.expr], Type::Boolean);
+        }
         Expr::compare(comparison, widen(left.expr, right_type), widen(right.expr, left_type))
     }
 
@@ -384,7 +409,7 @@ impl Binder<'_> {
         Expr::call(Function::Arithmetic(operator), operands.into(), ty)
     }
 
-    fn membership(&mut self, mut operands: Vec<Operand>) -> Expr {
+    pub fn membership(&mut self, mut operands: Vec<Operand>) -> Expr {
         /// Up to this many comparisons of whole columns are quicker than a search for each row.
         const FEW: usize = 16;
         let candidates = operands.split_off(1);
@@ -405,11 +430,11 @@ impl Binder<'_> {
         }
     }
 
-    fn case(&mut self, operands: Vec<Operand>) -> Expr {
+    pub fn case(&mut self, operands: Vec<Operand>) -> Expr {
         let last = operands.len() - 1;
         let is_result = |index: usize| index % 2 == 1 || index == last;
         let results = operands.iter().enumerate().filter(|(index, _)| is_result(*index));
-        let ty = results.fold(Type::Null, |ty, (_, result)| ty.union(result.expr.ty));
+        let ty = self.common_type(results.map(|(_, result)| result.expr.ty));
         let convert = |(index, operand): (usize, Operand)| {
             if is_result(index) { operand.expr.cast(ty) } else { self.condition(operand) }
         };

@@ -76,6 +76,10 @@ impl<'a> Binder<'a> {
         }
     }
 
+    pub fn is_function(&self, name: &str) -> bool {
+        self.callee(name).is_some()
+    }
+
     pub fn is_user_call(&self, operator: &Operator) -> bool {
         matches!(self.callee_of(operator), Some(Callee::Defined(_) | Callee::Closure(_)))
     }
@@ -129,7 +133,7 @@ impl<'a> Binder<'a> {
             .chain(options.functions.names())
             .chain(AggregateFunction::NAMES.map(|known| known.0))
             .chain(SPECIAL.map(|special| special.0))
-            .chain(Builtin::all().flat_map(|builtin| builtin.names.iter().copied()));
+            .chain(Builtin::all().flat_map(|builtin| builtin.names.iter().copied()).filter(|name| name.ends_with(char::is_alphanumeric)));
         let error = Diagnostic::error(name.span, format!("unknown function `{}`", name.text)).suggest(method, known);
         let is_java = method != name.text;
         self.report(if is_java {
@@ -162,7 +166,7 @@ impl<'a> Binder<'a> {
         let values: Vec<Expr> = operands.into_iter().map(|operand| operand.expr).collect();
         match function {
             Function::Coalesce => {
-                let ty = union(&values);
+                let ty = self.common_type(values.iter().map(|value| value.ty));
                 Expr::call(function, values.into_iter().map(|value| value.cast(ty)).collect(), ty)
             }
             _ => {
@@ -170,6 +174,11 @@ impl<'a> Binder<'a> {
                 Expr::call(function, values, ty)
             }
         }
+    }
+
+    /// A call of a built-in function that must exist.
+    pub fn builtin_named(&mut self, name: &str, arguments: &[ast::Expr]) -> Expr {
+        self.builtin(Builtin::named(name).expect("a built-in function"), arguments)
     }
 
     fn builtin(&mut self, builtin: &'static Builtin, arguments: &[ast::Expr]) -> Expr {

@@ -38,6 +38,14 @@ pub(crate) struct Details {
     pub writers: usize,
 }
 
+/// The names in one query that connect it to others.
+pub(super) struct Heading {
+    pub name: Option<Name>,
+    pub span: Span,
+    pub reads: Vec<Name>,
+    pub into: Vec<ast::Into>,
+}
+
 /// One query's connections.
 pub(crate) struct Wires {
     pub name: Name,
@@ -63,7 +71,14 @@ impl Catalog {
                 None => _ = catalog.add(name, stream, details, options),
             }
         }
+        let streams = statements.iter().filter_map(|statement| if let Statement::Stream(s) = statement { Some(s) } else { None });
+        let types = streams.flat_map(|stream| &stream.nested_types);
+        problems.extend(types.filter(|name| catalog.id(&name.text).is_none()).map(crate::syntax::unknown_type));
         catalog
+    }
+
+    pub(super) fn id(&self, name: &str) -> Option<StreamId> {
+        self.by_name.get(name).copied()
     }
 
     fn add(&mut self, name: &Name, mut stream: plan::Stream, details: Details, options: &Options) -> StreamId {
@@ -87,7 +102,7 @@ impl Catalog {
     /// Names the queries, and finds the stream behind each name that they read or write.
     pub(super) fn wire(
         &mut self,
-        queries: &[&ast::Query],
+        queries: &[Heading],
         options: &Options,
         problems: &mut Vec<Diagnostic>,
     ) -> Vec<Wires> {
@@ -113,14 +128,14 @@ impl Catalog {
         }
         let known: Vec<String> = self.streams.iter().map(|stream| stream.name.clone()).collect();
         for (index, query) in queries.iter().enumerate() {
-            for ast::Alias { stream: name, .. } in &query.from {
+            for name in &query.reads {
                 // A query is a stream too, unless it is named after the stream that it reads.
-                let reads_itself = |writer: &usize| queries[*writer].from.iter().any(|a| a.stream.text == name.text);
+                let reads_itself = |writer: &usize| queries[*writer].reads.iter().any(|read| read.text == name.text);
                 let stream = if let Some(&stream) = self.by_name.get(&name.text) {
                     stream
                 } else if let Some(&writer) = by_name.get(&name.text).filter(|writer| !reads_itself(writer)) {
                     let stream = self.written(name, options);
-                    let into = ast::Into { stream: name.clone(), delay: None, split: None, exactly_once: false };
+                    let into = ast::Into::new(name.clone());
                     wiring[writer].writes.push((stream, into));
                     stream
                 } else {

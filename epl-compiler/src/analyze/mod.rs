@@ -3,25 +3,30 @@
 //! If no error is reported, then in the result:
 //! - every name is an index, every expression has a type, and calls of `CREATE FUNCTION`s are written out;
 //! - each pattern is a list of branches with no `|`, and each branch has its own share of `WHERE`;
-//! - every stream's fields are final, and every cycle of queries passes a constant delay.
+//! - every stream's fields are final, and every cycle passes a constant delay or is of Esper statements alone.
 
 mod bind;
 mod branches;
 mod calls;
 mod catalog;
 mod destinations;
+mod esper;
 mod query;
+
+use std::collections::BTreeMap;
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 pub(crate) use branches::{Gap, Shape};
 pub(crate) use catalog::Catalog;
+pub(crate) use esper::EsperQuery;
 pub(crate) use query::{AggregateCall, Branch, Query};
 
 use crate::Options;
 use crate::diagnostic::{Diagnostic, Source};
 use crate::syntax::ast::{self, Statement};
+use crate::syntax::esper::ast as esper_ast;
 
 pub(crate) struct Program {
     pub catalog: Catalog,
@@ -40,6 +45,42 @@ struct Context<'a> {
     uses_event_order: bool,
 }
 
+/// A statement that makes rows.
+#[derive(Clone, Copy)]
+enum Syntax<'a> {
+    Sodsql(&'a ast::Query),
+    Esper(&'a esper_ast::Statement, Option<&'a esper_ast::Context>),
+}
+
+impl Syntax<'_> {
+    fn heading(&self) -> catalog::Heading {
+        match *self {
+            Syntax::Sodsql(query) => {
+                let reads = query.from.iter().map(|alias| alias.stream.clone()).collect();
+                catalog::Heading { name: query.name.clone(), span: query.span, reads, into: query.into.clone() }
+            }
+            Syntax::Esper(statement, context) => {
+                let listed = context.iter().flat_map(|context| &context.parts).map(|part| &part.1.stream);
+                let into = |insert: &esper_ast::Insert| ast::Into::new(insert.stream.clone());
+                let (reads, into) = (statement.reads.iter().chain(listed).cloned().collect(), statement.insert.iter().map(into).collect());
+                catalog::Heading { name: statement.name.clone(), span: statement.select.span, reads, into }
+            }
+        }
+    }
+}
+
+fn contexts<'a>(statements: &'a [Statement], problems: &mut Vec<Diagnostic>) -> BTreeMap<&'a str, &'a esper_ast::Context> {
+    let mut contexts = BTreeMap::new();
+    for statement in statements {
+        if let Statement::Context(context @ esper_ast::Context { name, .. }) = statement
+            && let Some(first) = contexts.insert(name.text.as_str(), context)
+        {
+            problems.push(Diagnostic::duplicate("context", &name.text, name.span, first.name.span));
+        }
+    }
+    contexts
+}
+
 pub(crate) fn analyze(
     statements: &[Statement],
     sources: &[Source],
@@ -47,19 +88,27 @@ pub(crate) fn analyze(
     parsed_whole: bool,
     problems: &mut Vec<Diagnostic>,
 ) -> Program {
+    let contexts = contexts(statements, problems);
     let (mut functions, mut syntax) = (Vec::new(), Vec::new());
     for statement in statements {
         match statement {
             Statement::Function(function) => functions.push(function),
-            Statement::Query(query) => syntax.push(&**query),
-            Statement::Stream(_) | Statement::Timer(_) => {}
+            Statement::Query(query) => syntax.push(Syntax::Sodsql(query)),
+            Statement::Esper(statement) => match statement.context.as_ref().map(|name| (name, contexts.get(&*name.text))) {
+                Some((name, None)) if parsed_whole => {
+                    let error = Diagnostic::error(name.span, format!("unknown context `{}`", name.text));
+                    problems.push(error.suggest(&name.text, contexts.keys().copied()));
+                }
+                context => syntax.push(Syntax::Esper(statement, context.and_then(|context| context.1.copied()))),
+            },
+            _ => {}
         }
     }
-    let uses_event_order = syntax.iter().any(|query| query.ties == ast::Ties::Ordered);
+    let uses_event_order = syntax.iter().any(|query| matches!(query, Syntax::Sodsql(query) if query.ties == ast::Ties::Ordered));
     let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order };
     let mut catalog = Catalog::declare(statements, options, problems);
     calls::check_definitions(context, &mut catalog, problems);
-    let wiring = catalog.wire(&syntax, options, problems);
+    let wiring = catalog.wire(&syntax.iter().map(Syntax::heading).collect::<Vec<_>>(), options, problems);
 
     // An edge leads from each query to each stream that it writes, and on to the stream's readers.
     let mut graph = DiGraph::<(), bool>::new();
@@ -74,7 +123,7 @@ pub(crate) fn analyze(
             graph.add_edge(node(index), node(syntax.len() + stream), is_delayed);
         }
     }
-    report_cycles(&graph, &wiring, &catalog, problems);
+    report_cycles(&graph, &syntax, &wiring, &catalog, problems);
 
     let mut queries: Vec<Option<Query>> = syntax.iter().map(|_| None).collect();
     for component in kosaraju_scc(&graph).into_iter().rev() {
@@ -83,7 +132,10 @@ pub(crate) fn analyze(
         loop {
             let (mut found, mut changed) = (Vec::new(), false);
             for &index in &members {
-                let query = query::bind(syntax[index], &wiring[index], context, &mut catalog, &mut found);
+                let query = match syntax[index] {
+Syntax::Sodsql(query) => query::bind(query, &wiring[index], context, &mut catalog, &mut found),
+Syntax::Esper(statement, partitioning) => esper::bind(statement, partitioning, &wiring[index], context, &mut catalog, &mut found),
+};
                 changed |= destinations::widen(&query, &wiring[index], &mut catalog);
                 queries[index] = Some(query);
             }
@@ -101,15 +153,23 @@ pub(crate) fn analyze(
 }
 
 /// Reports each cycle that passes no delay, since an event would go round it for ever at one time.
+/// Esper statements may form one, since their kernel counts the steps.
 fn report_cycles(
     graph: &DiGraph<(), bool>,
+    syntax: &[Syntax<'_>],
     wiring: &[catalog::Wires],
     catalog: &Catalog,
     problems: &mut Vec<Diagnostic>,
 ) {
     let immediate = graph.filter_map(|_, ()| Some(()), |_, &is_delayed| (!is_delayed).then_some(()));
     for component in kosaraju_scc(&immediate).into_iter().filter(|component| component.len() > 1) {
-        let Some(&first) = component.iter().min() else { continue };
+        let is_sodsql = |node: &&NodeIndex| matches!(syntax.get(node.index()), Some(Syntax::Sodsql(_)));
+        let Some(&first) = component.iter().filter(is_sodsql).min() else {
+            let streams = component.iter().filter_map(|node| catalog.details.get(node.index().checked_sub(syntax.len())?));
+            let deduplicated = streams.filter(|stream| stream.deduplicate.is_some());
+            problems.extend(deduplicated.map(|stream| Diagnostic::error(stream.span, "a stream with DEDUPLICATE cannot be in a cycle that has no delay")));
+            continue;
+        };
         let closes = |node| immediate.contains_edge(node, first);
         let Some((_, path)) = petgraph::algo::astar(&immediate, first, closes, |_| 1, |_| 0) else {
             continue;

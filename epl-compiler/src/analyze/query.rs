@@ -28,6 +28,8 @@ pub(crate) struct Query {
     pub has_length: bool,
     /// Each `INTO`, and whether it drops repeated rows.
     pub inserts: Vec<(plan::Insert, bool)>,
+    /// Set for an Esper statement, which has no branches.
+    pub esper: Option<Box<super::EsperQuery>>,
 }
 
 pub(crate) struct Branch {
@@ -113,6 +115,7 @@ pub(super) fn bind(
         batchmode: syntax.batchmode,
         ties: syntax.ties,
         inserts: Vec::new(),
+        esper: None,
     }
 }
 
@@ -230,8 +233,7 @@ impl Binder<'_> {
                 continue;
             }
             self.scope.each = gaps.only();
-            let operand = self.operand(&piece);
-            let expr = self.condition(operand);
+            let expr = self.bind_condition(&piece);
             match self.scope.each.take() {
                 Some(_) if expr.writes_state() => {
                     self.report(Diagnostic::error(piece.span, "a condition on a `!` or `^` alias cannot change state"));

@@ -55,27 +55,27 @@ fn event_leaf(leaf: &ExprKind, column: impl Fn(usize) -> String) -> String {
     }
 }
 
-struct NodeText<'a> {
-    plan: &'a Plan,
-    node: &'a Node,
+pub(super) struct NodeText<'a> {
+    pub plan: &'a Plan,
+    pub node: &'a Node,
 }
 
 impl NodeText<'_> {
-    fn feed(&self, table: usize) -> &Feed {
+    pub fn feed(&self, table: usize) -> &Feed {
         &self.plan.feeds[self.node.feeds[table]]
     }
 
     /// An expression over an event of the stream behind `table`, each field after `prefix`.
-    fn event_expr(&self, table: usize, expr: &Expr, prefix: &str) -> String {
+    pub fn event_expr(&self, table: usize, expr: &Expr, prefix: &str) -> String {
         let fields = &self.plan.streams[self.feed(table).stream].fields;
         notation::write(expr, &|leaf| format!("{prefix}{}", event_leaf(leaf, |column| fields[column].name.clone())))
     }
 
-    fn columns(&self, table: usize, columns: impl IntoIterator<Item = usize>) -> String {
+    pub fn columns(&self, table: usize, columns: impl IntoIterator<Item = usize>) -> String {
         columns.into_iter().map(|column| self.event_expr(table, &self.feed(table).columns[column], "")).join(", ")
     }
 
-    fn write_feed(&self, f: &mut Formatter<'_>, table: usize) -> fmt::Result {
+    pub fn write_feed(&self, f: &mut Formatter<'_>, table: usize) -> fmt::Result {
         let feed = self.feed(table);
         let stream = &self.plan.streams[feed.stream];
         write!(f, "    t{} = {} ({})", table + 1, stream.name, self.columns(table, 0..feed.columns.len()))?;
@@ -134,6 +134,7 @@ impl Display for NodeText<'_> {
         match &self.node.kernel {
             Kernel::Join(join) => self.write_join(f, join)?,
             Kernel::Suppress(suppress) => self.write_suppress(f, suppress)?,
+            Kernel::Reactor(reactor) => self.write_reactor(f, reactor)?,
         }
         for output in &self.node.outputs {
             match output {

@@ -6,12 +6,16 @@
 //!
 //! A plan does not depend on the number of workers.
 
+mod cron;
 mod explain;
+mod explain_reactor;
 mod join;
 mod notation;
+pub mod reactor;
 
 use serde::Serialize;
 
+pub use cron::Cron;
 pub use join::*;
 
 use crate::expr::Expr;
@@ -247,6 +251,8 @@ pub enum Kernel {
     Join(Join),
     /// Drops repeats.
     Suppress(Suppress),
+    /// Runs Esper statements.
+    Reactor(reactor::Reactor),
 }
 
 /// Passes on the first event of each key, and drops those that end within `span` after it, inclusive.

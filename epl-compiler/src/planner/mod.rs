@@ -7,6 +7,7 @@
 mod inputs;
 mod join;
 mod keys;
+mod reactor;
 mod routing;
 mod search;
 mod stages;
@@ -14,6 +15,7 @@ mod tables;
 mod timing;
 mod traps;
 
+pub(crate) use self::tables::intern;
 use crate::Options;
 use crate::analyze::{Catalog, Program, Query};
 use crate::diagnostic::Diagnostic;
@@ -40,25 +42,37 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
     let readable: Vec<StreamId> = (0..catalog.streams.len())
         .map(|id| if is_read[id] { planner.deduplicated(id, &catalog) } else { id })
         .collect();
+    let mut members = Vec::new();
     for (id, mut query) in queries.into_iter().enumerate() {
         let needs_span =
             query.ties == Ties::Strict && query.branches.iter().all(|branch| !branch.shape.order.is_empty());
         planner.plan.queries.push(plan::Query {
             name: query.name.text.clone(),
-            columns: query.columns.clone(),
+            columns: query.columns.iter().cloned().chain(removal_flag(&query)).collect(),
             needs_span: query.within.filter(|_| needs_span && is_live[id]),
             is_printed: is_printed(&query),
         });
         if is_live[id] {
             query.inserts.retain(|(insert, _)| is_read[insert.stream]);
-            query.aliases.iter_mut().for_each(|alias| alias.1 = readable[alias.1]);
-            planner.query(id, &query, problems);
+            let reads = query.aliases.iter().map(|alias| alias.1).collect();
+            if query.esper.is_none() {
+                query.aliases.iter_mut().for_each(|alias| alias.1 = readable[alias.1]);
+                planner.query(id, &query, problems);
+            }
+            members.push(reactor::Member { id, query, reads });
         }
     }
+    planner.reactors(&members, &catalog, &readable, problems);
     let Planner { mut plan, key_columns } = planner;
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
     plan
+}
+
+/// The column that marks the rows that have left, for a statement that prints those beside the new ones.
+fn removal_flag(query: &Query) -> Option<Field> {
+    let prints_both = query.esper.as_ref()?.printed == plan::reactor::Selector::Both;
+    prints_both.then(|| Field::new(plan::reactor::REMOVED, crate::Type::Boolean))
 }
 
 /// Which queries and which streams the printed rows depend on.

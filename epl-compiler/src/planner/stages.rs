@@ -5,7 +5,6 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::KeyColumns;
-use crate::expr::{Expr, ExprKind};
 use crate::plan::{FeedId, Insert, Kernel, NodeId, Output, Plan, Route, Stage};
 
 /// One way in which the rows of one node reach another.
@@ -74,8 +73,7 @@ pub(super) fn assign(plan: &mut Plan, key_columns: &[KeyColumns]) {
 /// Whether every event on this edge is made on the worker that its feed would route it to.
 fn stays_on_worker(plan: &Plan, edge: &Edge, key_columns: &[KeyColumns]) -> bool {
     let feed = &plan.feeds[edge.feed];
-    let column_of = |expr: &Expr| if let ExprKind::Field(_, column) = expr.kind { Some(column) } else { None };
-    let origin = |column: usize| column_of(&edge.insert.columns[column_of(&feed.columns[column])?]);
+    let origin = |column: usize| edge.insert.columns[feed.columns[column].as_column()?].as_column();
     let is_keyed =
         !plan.nodes[edge.writer].feeds.iter().any(|&feed| matches!(plan.feeds[feed].route, Route::Single(_)));
     match (&feed.route, &key_columns[edge.writer]) {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{Outcome, calendar, collection, math, text};
+use super::{Outcome, calendar, collection, esper, math, text};
 use crate::value::{Type, Value};
 
 /// A built-in function. It gives null if any argument is null, unless it says otherwise.
@@ -65,7 +65,7 @@ impl Builtin {
     }
 
     pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
-        [math::FUNCTIONS, text::FUNCTIONS, collection::FUNCTIONS, calendar::FUNCTIONS].into_iter().flatten()
+        [math::FUNCTIONS, text::FUNCTIONS, collection::FUNCTIONS, calendar::FUNCTIONS, esper::FUNCTIONS].into_iter().flatten()
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Builtin> {
@@ -74,7 +74,7 @@ impl Builtin {
 
     /// The function's usual name.
     pub fn name(&self) -> &'static str {
-        self.names[0]
+        self.names[0].trim_end()
     }
 
     /// The type that the argument at `index` must have.

@@ -6,6 +6,7 @@
 mod builtin;
 mod calendar;
 mod collection;
+mod esper;
 mod math;
 mod operator;
 mod text;

@@ -1,5 +1,6 @@
-//! The syntax tree of a SODSQL program.
+//! The syntax tree of a program. What only Esper has is in [`super::esper::ast`].
 
+use super::esper::ast as esper;
 use crate::diagnostic::Span;
 use crate::plan::Cardinality;
 use crate::scalar::{Arithmetic, Comparison};
@@ -19,6 +20,8 @@ pub(crate) enum Statement {
     Timer(Timer),
     Function(Function),
     Query(Box<Query>),
+    Context(esper::Context),
+    Esper(Box<esper::Statement>),
 }
 
 #[derive(Clone, Debug)]
@@ -29,6 +32,8 @@ pub(crate) struct Stream {
     pub watermark: Option<Micros>,
     /// The fields after `DEDUPLICATE BY`; none for a bare `DEDUPLICATE`.
     pub deduplicate: Option<Vec<Name>>,
+    /// The Esper schemas that its fields have as types.
+    pub nested_types: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,6 +109,12 @@ pub(crate) struct Into {
     pub exactly_once: bool,
 }
 
+impl Into {
+    pub fn new(stream: Name) -> Self {
+        Self { stream, delay: None, split: None, exactly_once: false }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Delay {
     Fixed(Micros),
@@ -172,6 +183,7 @@ pub(crate) enum Operator {
     Call(Name),
     /// `JAVA:a.b.Class:method(...)`; the name is `a.b.Class:method`.
     JavaCall(Name),
+    Esper(esper::Operator),
 }
 
 impl Expr {

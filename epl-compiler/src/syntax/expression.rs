@@ -25,16 +25,16 @@ const COMPARISONS: [(&str, Comparison); 7] = [
 impl Parser<'_> {
     pub fn expression(&mut self) -> Parsed<Expr> {
         self.nested(|parser| {
-            parser.connective("OR", Operator::Or, |parser| parser.connective("AND", Operator::And, Self::negation))
+            parser.connective("OR", Operator::Or, |parser| parser.connective("AND", Operator::And, |parser| parser.esper_chain(&["&", "|", "^"], Self::negation)))
         })
     }
 
-    fn apply(&self, operator: Operator, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
+    pub fn apply(&self, operator: Operator, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
         let expr = Expr::apply(operator, arguments, self.since(start));
         if expr.height > limits::NESTING { fail(too_deep(expr.span)) } else { Ok(expr) }
     }
 
-    fn call(&self, name: &str, at: Span, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
+    pub fn call(&self, name: &str, at: Span, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
         self.apply(Operator::Call(Name { text: name.into(), span: at }), arguments, start)
     }
 
@@ -60,13 +60,18 @@ impl Parser<'_> {
 
     fn test(&mut self) -> Parsed<Expr> {
         let start = self.peek().span;
-        let mut left = self.sum()?;
+        let mut left = self.term()?;
         loop {
+            if self.at_esper_test() {
+                left = self.esper_test(left, start)?;
+                continue;
+            }
             let at = self.peek().span;
             let mut negated = self.ahead(1).is_any(&["IN", "BETWEEN", "LIKE", "REGEXP"]) && self.eat("NOT");
-            left = if let Some((_, comparison)) = COMPARISONS.iter().find(|(symbol, _)| self.eat(symbol)) {
-                let right = self.sum()?;
-                self.apply(Operator::Compare(*comparison), vec![left, right], start)?
+            left = if let Some(comparison) = self.comparison() {
+self.advance();
+                let right = self.term()?;
+                self.apply(Operator::Compare(comparison), vec![left, right], start)?
             } else if self.eat("IS") {
                 negated = self.eat("NOT");
                 self.expect("NULL")?;
@@ -75,18 +80,18 @@ impl Parser<'_> {
                 let arguments = [left].into_iter().chain(self.parenthesised(Self::expression)?).collect();
                 self.apply(Operator::In, arguments, start)?
             } else if self.eat("BETWEEN") {
-                let low = self.sum()?;
+                let low = self.term()?;
                 self.expect("AND")?;
-                let high = self.sum()?;
+                let high = self.term()?;
                 self.apply(Operator::Between, vec![left, low, high], start)?
             } else if self.eat("LIKE") {
-                let mut arguments = vec![left, self.sum()?];
+                let mut arguments = vec![left, self.term()?];
                 if self.eat("ESCAPE") {
-                    arguments.push(self.sum()?);
+                    arguments.push(self.term()?);
                 }
                 self.call("like", at, arguments, start)?
             } else if self.eat("REGEXP") {
-                let pattern = self.sum()?;
+                let pattern = self.term()?;
                 self.call("regexp_like", at, vec![left, pattern], start)?
             } else {
                 return Ok(left);
@@ -97,7 +102,17 @@ impl Parser<'_> {
         }
     }
 
-    fn sum(&mut self) -> Parsed<Expr> {
+    /// An operand of a comparison.
+    pub fn term(&mut self) -> Parsed<Expr> {
+        self.esper_chain(&["||"], Self::sum)
+    }
+
+    /// The comparison that comes next, if one does.
+    pub fn comparison(&self) -> Option<Comparison> {
+        COMPARISONS.iter().find(|(symbol, _)| self.peek().is(symbol)).map(|found| found.1)
+    }
+
+    pub fn sum(&mut self) -> Parsed<Expr> {
         use Arithmetic::{Add, Divide, Multiply, Remainder, Subtract};
         self.chain(&[Add, Subtract], |parser| parser.chain(&[Multiply, Divide, Remainder], Self::signed))
     }
@@ -118,7 +133,7 @@ impl Parser<'_> {
             self.nested(Self::signed)
         } else if !self.eat("-") {
             self.indexed()
-        } else if self.peek().kind == Kind::Number {
+        } else if self.peek().kind == Kind::Number && !(self.is_esper && self.ahead(1).span.start == self.peek().span.end && self.ahead(1).is_name()) {
             self.number("-", start)
         } else {
             let operand = self.nested(Self::signed)?;
@@ -128,8 +143,12 @@ impl Parser<'_> {
 
     fn indexed(&mut self) -> Parsed<Expr> {
         let start = self.peek().span;
-        let mut expr = self.atom()?;
+        let own = if self.is_esper { self.esper_atom()? } else { None };
+        let mut expr = own.map_or_else(|| self.atom(), Ok)?;
         loop {
+            if self.is_esper {
+                expr = self.esper_suffix(expr, start)?;
+            }
             let at = self.peek().span;
             let index = if self.eat("[") {
                 let index = self.expression()?;
@@ -165,7 +184,7 @@ impl Parser<'_> {
         let literal = |parser: &mut Self, value| Ok(Expr::leaf(ExprKind::Literal(value), parser.advance().span));
         match token.kind {
             Kind::Number => self.number("", start),
-            Kind::Text => literal(self, token.unquoted().into()),
+            Kind::Text => literal(self, self.text(token).into()),
             Kind::Symbol if next.kind == Kind::Number && self.eat(".") => self.number("0.", start),
             Kind::Symbol if self.eat("(") => {
                 let inner = self.expression()?;
@@ -192,7 +211,7 @@ impl Parser<'_> {
 
     fn function(&mut self) -> Parsed<Expr> {
         let mut name = self.name("a function")?;
-        if self.ahead(1).is("DISTINCT") && !self.ahead(2).is_any(&[".", ")", ","]) {
+        if !self.is_esper && self.ahead(1).is("DISTINCT") && !self.ahead(2).is_any(&[".", ")", ","]) {
             // SQL's `count(DISTINCT x)` is `countdistinct(x)`.
             self.at += 2;
             name.text.push_str("distinct");
@@ -222,7 +241,9 @@ impl Parser<'_> {
         let start = self.advance().span;
         self.expect("(")?;
         let value = self.expression()?;
-        self.expect("AS")?;
+        if !(self.is_esper && self.eat(",")) {
+            self.expect("AS")?;
+        }
         let ty = self.field_type()?;
         self.expect(")")?;
         self.apply(Operator::Cast(ty), vec![value], start)

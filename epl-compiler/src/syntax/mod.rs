@@ -1,6 +1,8 @@
 //! Text to syntax tree. The tree stays close to the text, so that messages can point into it.
 
 pub(crate) mod ast;
+mod dialect;
+pub(crate) mod esper;
 mod expression;
 mod lexer;
 mod model;
@@ -8,6 +10,7 @@ mod parser;
 mod pattern;
 mod statement;
 
+pub(crate) use self::parser::unknown_type;
 use crate::diagnostic::{Diagnostic, Source};
 
 /// Parses every source. The query texts inside a SODBASE model are appended to `sources` as files of their own.

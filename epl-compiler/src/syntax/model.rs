@@ -184,7 +184,7 @@ impl Model<'_> {
             .filter(|other| other.optional("queryName").is_some_and(|n| n.text == name.text));
         let selection_is_wanted = siblings.any(|other| other.wants_selection().unwrap_or(true));
         let whole_match = !element.wants_selection()?;
-        let into = |stream: &Name| Into { stream: stream.clone(), delay: None, split: None, exactly_once: false };
+        let into = |stream: &Name| Into::new(stream.clone());
         let into = match (class, &parameters[..]) {
             (Class::Cascade, [stream, ..]) => Some(into(stream)),
             (Class::ExactlyOnce, [stream, ..]) => Some(Into { exactly_once: true, ..into(stream) }),

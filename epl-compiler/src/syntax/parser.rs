@@ -1,7 +1,8 @@
 //! The cursor over tokens that the statement, pattern and expression grammars share.
 
 use super::ast::{FieldType, Name};
-use super::lexer::{Kind, Token};
+use super::dialect::Segment;
+use super::lexer::{Kind, Token, unescape};
 use crate::diagnostic::{Diagnostic, Span, nearest_name};
 use crate::limits;
 use crate::time::{self, Micros};
@@ -16,26 +17,48 @@ pub(super) fn fail<T>(diagnostic: Diagnostic) -> Parsed<T> {
 
 const TYPES: [(FieldType, &[&str]); 8] = [
     (FieldType::Plain(Type::Boolean), &["BOOLEAN", "BOOL"]),
-    (FieldType::Plain(Type::Int), &["BIGINT", "INT", "INTEGER", "LONG", "SMALLINT", "TINYINT", "SHORT"]),
-    (FieldType::Plain(Type::Double), &["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC", "NUMBER"]),
-    (FieldType::Plain(Type::Text), &["STRING", "TEXT", "VARCHAR", "CHAR"]),
+    (FieldType::Plain(Type::Int), &["BIGINT", "INT", "INTEGER", "LONG", "SMALLINT", "TINYINT", "SHORT", "BYTE", "BIGINTEGER"]),
+    (FieldType::Plain(Type::Double), &["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC", "NUMBER", "BIGDECIMAL"]),
+    (FieldType::Plain(Type::Text), &["STRING", "TEXT", "VARCHAR", "CHAR", "CHARACTER"]),
     (FieldType::Timestamp, &["TIMESTAMP", "DATETIME", "DATE"]),
     (FieldType::Plain(Type::Map), &["MAP"]),
     (FieldType::Plain(Type::List), &["LIST", "ARRAY"]),
     (FieldType::Plain(Type::Any), &["ANY", "OBJECT", "JSON"]),
 ];
 
+impl FieldType {
+    pub(super) fn named(name: &str) -> Option<Self> {
+        TYPES.iter().find(|(_, names)| names.iter().any(|known| known.eq_ignore_ascii_case(name))).map(|known| known.0)
+    }
+}
+
+pub(crate) fn unknown_type(name: &Name) -> Diagnostic {
+    Diagnostic::error(name.span, format!("unknown type `{}`", name.text)).suggest(&name.text, TYPES.iter().map(|(_, names)| names[0]))
+}
+
 pub(super) struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     pub at: usize,
+    pub is_esper: bool,
+    /// The streams that the Esper statement being parsed has named so far.
+    pub reads: Vec<Name>,
+    /// The schemas that the Esper schema being parsed has used as types.
+    pub nested_types: Vec<Name>,
+    pub is_in_subselect: bool,
     depth: usize,
     /// The keywords that were tried at the current token, so that a misspelt one can be suggested.
     tried: Vec<&'static str>,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(tokens: Vec<Token<'a>>) -> Self {
-        Self { tokens, at: 0, depth: 0, tried: Vec::new() }
+    pub fn new(Segment { tokens, is_esper }: Segment<'a>) -> Self {
+        let (reads, nested_types) = (Vec::new(), Vec::new());
+        Self { tokens, at: 0, is_esper, reads, nested_types, is_in_subselect: false, depth: 0, tried: Vec::new() }
+    }
+
+    /// The text that a quoted token stands for.
+    pub fn text(&self, token: Token<'_>) -> String {
+        if self.is_esper { unescape(token.text) } else { token.unquoted() }
     }
 
     pub fn peek(&self) -> Token<'a> {
@@ -77,7 +100,7 @@ impl<'a> Parser<'a> {
         let token = self.peek();
         let found = match token.kind {
             Kind::Invalid => return Err(None),
-            Kind::End => "the end of the program".to_owned(),
+            Kind::End if token.text.is_empty() => "the end of the program".to_owned(),
             _ => format!("`{}`", token.text),
         };
         let error = Diagnostic::error(token.span, format!("expected {expected}, found {found}"));
@@ -160,17 +183,13 @@ impl<'a> Parser<'a> {
 
     pub fn field_type(&mut self) -> Parsed<FieldType> {
         let name = self.name("a type")?;
-        let Some((ty, _)) = TYPES.iter().find(|(_, names)| names.iter().any(|n| n.eq_ignore_ascii_case(&name.text)))
-        else {
-            let error = Diagnostic::error(name.span, format!("unknown type `{}`", name.text));
-            return fail(error.suggest(&name.text, TYPES.iter().map(|(_, names)| names[0])));
-        };
+        let Some(ty) = FieldType::named(&name.text) else { return fail(unknown_type(&name)) };
         // SQL's `DOUBLE PRECISION` and `VARCHAR(20)`: the sizes mean nothing here.
         self.eat("PRECISION");
         if self.peek().is("(") {
             self.parenthesised(|parser| parser.count("a size"))?;
         }
-        Ok(*ty)
+        Ok(ty)
     }
 }
 

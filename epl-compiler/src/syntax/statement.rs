@@ -1,7 +1,8 @@
 //! The grammar of statements, and recovery from one that does not parse.
 
 use super::ast::{Alias, Delay, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
-use super::lexer::{Kind, tokenize};
+use super::dialect::segments;
+use super::lexer::Kind;
 use super::parser::{Parsed, Parser, fail};
 use crate::diagnostic::Diagnostic;
 use crate::value::Value;
@@ -12,30 +13,21 @@ const CLAUSES: [&str; 9] =
 
 /// Parses the statements of one source. After an error it goes on at the next statement.
 pub(super) fn parse(source: usize, text: &str, problems: &mut Vec<Diagnostic>) -> Vec<Statement> {
-    let mut parser = Parser::new(tokenize(source, text, problems));
     let mut statements = Vec::new();
-    loop {
-        while parser.eat(";") {}
-        if parser.peek().kind == Kind::End {
-            return statements;
-        }
-        let began = parser.at;
-        match parser.statement() {
+    for mut parser in segments(source, text, problems).into_iter().map(Parser::new).filter(|parser| !parser.peek().is(";")) {
+        match parser.whole_statement() {
             Ok(statement) => statements.push(statement),
-            Err(problem) => {
-                problems.extend(problem.map(|problem| *problem));
-                parser.at = parser.at.max(began + 1);
-                while !parser.at_statement_end() || (parser.peek().is(";") && !parser.ahead(1).is("SELECT")) {
-                    parser.advance();
-                }
-            }
+            Err(problem) => problems.extend(problem.map(|problem| *problem)),
         }
     }
+    statements
 }
 
 impl Parser<'_> {
-    fn at_statement_end(&self) -> bool {
-        self.peek().kind == Kind::End || self.peek().is_any(&["CREATE", ";"])
+    fn whole_statement(&mut self) -> Parsed<Statement> {
+        let statement = if self.is_esper { self.esper_statement()? } else { self.statement()? };
+        while self.eat(";") {}
+        if self.peek().kind == Kind::End { Ok(statement) } else { self.unexpected("the end of the statement") }
     }
 
     fn statement(&mut self) -> Parsed<Statement> {
@@ -60,7 +52,7 @@ impl Parser<'_> {
         } else {
             return self.unexpected("`QUERY`, `STREAM`, `TIMER` or `FUNCTION`");
         };
-        if self.at_statement_end() { Ok(statement) } else { self.unexpected("the end of the statement") }
+        Ok(statement)
     }
 
     /// The names after `BY`, or none if there is no `BY`.
@@ -71,7 +63,7 @@ impl Parser<'_> {
     fn stream(&mut self) -> Parsed<Statement> {
         let name = self.dotted_name("the stream's name")?;
         let fields = self.parenthesised(|parser| Ok((parser.dotted_name("a field name")?, parser.field_type()?)))?;
-        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None };
+        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types: Vec::new() };
         loop {
             if stream.time.is_none() && self.eat("TIME") {
                 stream.time = Some(self.dotted_name("the field that holds the time")?);
@@ -200,7 +192,7 @@ impl Parser<'_> {
 
     fn destination(&mut self) -> Parsed<Into> {
         let stream = self.dotted_name("a stream")?;
-        let mut into = Into { stream, delay: None, split: None, exactly_once: false };
+        let mut into = Into::new(stream);
         if self.eat("DELAY") {
             into.delay = Some(match self.peek().kind {
                 Kind::Number => Delay::Fixed(self.duration()?.0),

@@ -92,6 +92,15 @@ impl ExactSum {
         (spilt == 0).then_some(values)
     }
 
+    /// The sample standard deviation of `count` terms that have this sum, and whose squares have the sum `squares`.
+    pub fn deviation(&self, squares: &ExactSum, count: f64) -> f64 {
+        // n Σx² − (Σx)² cancels badly in doubles, but not when it is exact.
+        let mut spread = ExactSum::default();
+        squares.parts().for_each(|square| spread.add_product(square, count));
+        self.parts().for_each(|a| self.parts().for_each(|b| spread.add_product(a, -b)));
+        (spread.value().abs() / (count * (count - 1.0))).sqrt()
+    }
+
     /// The double that is nearest to the sum.
     #[inline(always)]
     pub fn value(&self) -> f64 {

@@ -279,13 +279,7 @@ impl Fold for Moments {
             AggregateFunction::Sum if state.doubles.is_none() => i64::total(&state.ints),
             AggregateFunction::Sum => Ok(sum.value().into()),
             AggregateFunction::Average => Ok((sum.value() / count).into()),
-            _ => {
-                // n Σx² − (Σx)² cancels badly in doubles, but not when it is exact.
-                let mut spread = ExactSum::default();
-                state.squares.parts().for_each(|square| spread.add_product(square, count));
-                sum.parts().for_each(|a| sum.parts().for_each(|b| spread.add_product(a, -b)));
-                Ok((spread.value().abs() / (count * (count - 1.0))).sqrt().into())
-            }
+            _ => Ok(sum.deviation(&state.squares, count).into()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod exact;
 mod folds;
+pub(crate) mod sliding;
 
 use std::any::Any;
 use std::marker::PhantomData;

@@ -39,10 +39,6 @@ fn tagged(tag: u8, bits: u64) -> View {
 }
 
 pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
-    let item = |value: &Value, bytes: &mut Vec<u8>| {
-        encode(value, bytes);
-        bytes.push(SEPARATOR);
-    };
     match value {
         Value::Null => bytes.push(NULL),
         Value::Boolean(boolean) => bytes.extend([BOOLEAN, u8::from(*boolean)]),
@@ -54,7 +50,7 @@ pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
         Value::Text(text) => bytes.extend_from_slice(text.as_bytes()),
         Value::List(items) => {
             bytes.push(LIST);
-            items.iter().for_each(|value| item(value, bytes));
+            items.iter().for_each(|value| encode_part(value, bytes));
             bytes.push(CLOSE);
         }
         Value::Map(entries) => {
@@ -62,12 +58,18 @@ pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
             entries.sort_by_key(|entry| &entry.0);
             bytes.push(MAP);
             for (name, value) in entries {
-                item(&Value::Text(name.clone()), bytes);
-                item(value, bytes);
+                encode_part(&Value::Text(name.clone()), bytes);
+                encode_part(value, bytes);
             }
             bytes.push(CLOSE);
         }
     }
+}
+
+/// Appends one of the several values that make a key.
+pub(crate) fn encode_part(value: &Value, bytes: &mut Vec<u8>) {
+    encode(value, bytes);
+    bytes.push(SEPARATOR);
 }
 
 /// Appends the key of one cell.

@@ -10,6 +10,7 @@ use std::cmp::Ordering;
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
+use super::key::stable_hash;
 use super::{Rows, drop_front};
 
 /// The roots, in order.
@@ -18,6 +19,8 @@ pub(crate) mod root {
     pub const BEFORE_ALL: u64 = 0;
     /// Plus the number of the timer's stream.
     pub const TICK: u64 = 1;
+    /// The timers of Esper statements.
+    pub const TIMER: u64 = 1 << 59;
     pub const DELAYED: u64 = 1 << 60;
     /// Plus the row's position.
     pub const INPUT: u64 = 1 << 61;
@@ -68,6 +71,19 @@ pub(crate) struct Place<'a> {
 }
 
 impl Place<'_> {
+    /// The longest tail that an event keeps. Past it, a digest stands for the rest, so that a deep cascade or a cycle
+    /// cannot grow its events without bound. The digest only ever orders events that agree on all the words before it.
+    pub const LONGEST_TAIL: usize = 128;
+
+    /// Cuts the tail that begins at `start` of `words` down to [`Self::LONGEST_TAIL`].
+    #[inline]
+    pub fn cap_tail(words: &mut Vec<u64>, start: usize) {
+        if words.len() - start > Self::LONGEST_TAIL {
+            let rest = words.split_off(start + Self::LONGEST_TAIL - 2);
+            words.extend([stable_hash((0u8, &rest)), stable_hash((1u8, &rest))]);
+        }
+    }
+
     pub fn at(time: Micros, root: u64) -> Self {
         Self { time, root, tail: &[] }
     }

@@ -5,6 +5,7 @@
 
 pub(crate) mod index;
 mod join;
+mod reactor;
 mod suppress;
 
 use std::sync::Arc;
@@ -42,6 +43,9 @@ impl Context<'_> {
 }
 
 pub(crate) trait Kernel {
+    /// Says when the run began. A kernel that runs on one worker is told so only there.
+    fn start(&mut self, _first_event: Micros) {}
+
     /// Takes the next events of one feed. They are in order, and none ends before the last call of `run` reached.
     fn load(&mut self, input: usize, events: Batch, context: &mut Context<'_>);
 
@@ -65,6 +69,7 @@ pub(crate) trait Kernel {
 pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
     match &plan.nodes[node].kernel {
         plan::Kernel::Join(join) => Box::new(join::Join::new(Arc::new(join.clone()))),
+        plan::Kernel::Reactor(reactor) => Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len())),
         plan::Kernel::Suppress(suppress) => Box::new(suppress::Suppress::new(suppress.clone())),
     }
 }

@@ -8,14 +8,9 @@ use epl_compiler::plan::{Delay, Insert, NodeId};
 use epl_compiler::time::{self, Micros};
 
 use super::scan::Scan;
-use crate::data::key::stable_hash;
 use crate::data::{Batch, Cells, Place, Places, Rows, root};
 use crate::eval::Evaluator;
 use crate::notice::Rejection;
-
-/// The longest tail that an event keeps. Past it, a digest stands for the rest, so that a deep cascade or a cycle
-/// cannot grow its events without bound. The digest only ever orders events that agree on all the words before it.
-const LONGEST_TAIL: usize = 128;
 
 pub(super) fn events<'a>(
     insert: &Insert,
@@ -34,7 +29,7 @@ pub(super) fn events<'a>(
         events = Cow::Owned(split);
     }
 
-    let has_long_tail = rows.ends.longest_tail() > LONGEST_TAIL;
+    let has_long_tail = rows.ends.longest_tail() > Place::LONGEST_TAIL;
     if insert.delay.is_some() || insert.split.is_some() || insert.ordinal.is_some() || has_long_tail {
         let delays = insert.delay.as_ref().map(|delay| delays(delay, &events));
         let (mut ends, mut kept) = (Places::with_capacity(events.len()), Vec::with_capacity(events.len()));
@@ -104,10 +99,7 @@ fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: impl
         } else {
             cause.write_tail(words);
         }
-        if words.len() - start > LONGEST_TAIL {
-            let rest = words.split_off(start + LONGEST_TAIL - 2);
-            words.extend([stable_hash((0u8, &rest)), stable_hash((1u8, &rest))]);
-        }
+        Place::cap_tail(words, start);
         words.extend(suffix);
     });
 }

@@ -58,7 +58,7 @@ impl Node {
                     (0..join.tables.len()).filter(|&input| join.tables[input].is_required).collect();
                 Some(inputs).filter(|inputs| !inputs.is_empty()).zip(join.span)
             }
-            plan::Kernel::Suppress(_) => None,
+            plan::Kernel::Suppress(_) | plan::Kernel::Reactor(_) => None,
         };
         Self {
             id,
@@ -81,8 +81,11 @@ impl Node {
 
     pub fn start_timers(&mut self, plan: &Plan, worker: Worker, first_event: Micros) {
         let feeds = plan.nodes[self.id].feeds.iter().map(|&feed| &plan.feeds[feed]).enumerate();
-        let here = feeds
-            .filter(|(_, feed)| !matches!(feed.route, Route::Single(number) if number % worker.peers != worker.index));
+        let is_here = |route: &Route| !matches!(route, Route::Single(number) if number % worker.peers != worker.index);
+        if is_here(feeds.clone().next().map_or(&Route::Single(0), |(_, feed)| &feed.route)) {
+            self.kernel.start(first_event);
+        }
+        let here = feeds.filter(|(_, feed)| is_here(&feed.route));
         self.tickers = here
             .filter_map(|(input, feed)| Some((input, Ticker::new(&plan.streams[feed.stream], first_event)?)))
             .collect();

@@ -1,0 +1,210 @@
+//! The reactor: runs Esper statements over their feeds, one event at a time, in event order.
+//!
+//! Timers fire before the events of their time, and what the statements make for each other is handled breadth
+//! first, before the next outside event. Filters and keys are computed for whole batches beforehand. State leaves
+//! as Esper's meaning allows: a context's partitions never do.
+
+mod alarms;
+mod automaton;
+mod delivery;
+mod dispatch;
+mod event;
+mod flat;
+mod pairs;
+mod partitions;
+mod recognize;
+mod results;
+mod statement;
+mod subselect;
+mod tuple;
+mod window;
+
+use std::sync::Arc;
+
+use epl_compiler::Value;
+use epl_compiler::plan::reactor;
+use epl_compiler::time::Micros;
+use serde::{Deserialize, Serialize};
+
+use self::alarms::{Appointment, Wake};
+use self::automaton::Automaton;
+use self::delivery::{Cause, Inner};
+use self::dispatch::{Audience, Dispatcher, Turn};
+use self::event::{Event, column, symbols};
+use self::partitions::Saved;
+use self::statement::State;
+use super::{Context, Kernel};
+use crate::data::key::Keys;
+use crate::data::{Batch, Place, root};
+
+/// The most rows and timers of one call, unless a single instant has more.
+const ROOM: usize = 1 << 14;
+
+pub(super) struct Reactor {
+    plan: Arc<reactor::Reactor>,
+    audiences: Vec<Vec<Audience>>,
+    /// The events that have been loaded, for each feed that has some.
+    loaded: Vec<Loaded>,
+    dispatcher: Dispatcher,
+}
+
+struct Loaded {
+    input: usize,
+    events: Batch,
+    next: usize,
+    /// For each audience, the slot of each event and, for each listener, its symbol.
+    prepared: Vec<(Vec<u32>, Vec<Vec<u8>>)>,
+}
+
+/// Partitions and timers are saved by key, since slots are one worker's own.
+#[derive(Serialize, Deserialize)]
+struct Snapshot<S> {
+    /// The states of each statement's table.
+    tables: Vec<Vec<Automaton>>,
+    scopes: Vec<Vec<Saved<S>>>,
+    timers: Vec<(Appointment, Option<Vec<Value>>, Wake)>,
+}
+
+impl Reactor {
+    pub fn new(plan: Arc<reactor::Reactor>, inputs: usize) -> Self {
+        Self { audiences: dispatch::audiences(&plan, inputs), loaded: Vec::new(), dispatcher: Dispatcher::new(&plan), plan }
+    }
+
+    /// Handles the events of one feed, from its next one, until something else may come first.
+    fn run_feed(&mut self, at: usize, until: Micros, context: &mut Context<'_>) {
+        let Self { plan, audiences, loaded, dispatcher } = self;
+        let heads = loaded.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, other)| other.events.end_times()[other.next]);
+        let stop = heads.fold(until, Micros::min);
+        let Loaded { input, events, next, prepared } = &mut loaded[at];
+        loop {
+            let (row, event) = (*next, Event::stored(*input, events, *next));
+            let cause = Cause { place: events.ends.get(row), rank: None, steps: None };
+            for (audience, (slots, symbols)) in audiences[*input].iter_mut().zip(&*prepared) {
+                let turn = Turn { plan, cause, slot: slots.get(row).copied().unwrap_or(0) };
+                dispatcher.event(audience, &event, turn, |listener, _| symbols[listener][row], context);
+            }
+            *next += 1;
+            let Some(&time) = events.end_times().get(*next) else { return drop(loaded.remove(at)) };
+            let has_timer = dispatcher.timers.first().is_some_and(|timer| timer.0.time <= time);
+            if time >= stop || has_timer || !dispatcher.delivery.inner.is_empty() || dispatcher.delivery.rows > ROOM {
+                return;
+            }
+        }
+    }
+
+    fn run_inner(&mut self, Inner { place, input, row, steps }: Inner, context: &mut Context<'_>) {
+        let (event, cause) = (Event::made(input, row), Cause { place: place.get(), rank: None, steps: Some(&steps) });
+        for audience in &mut self.audiences[input] {
+            let parts = audience.key.map(|key| &self.plan.scopes[audience.scope].keys[key].values);
+            let key = parts.map(|parts| parts.iter().map(|part| event.get(part)).collect::<Vec<_>>());
+            let turn = Turn { plan: &self.plan, cause, slot: key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(&key)) };
+            self.dispatcher.event(audience, &event, turn, |_, listener| event.symbol(&listener.taps), context);
+        }
+    }
+}
+
+/// What can come next.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Next {
+    Timer,
+    /// A feed's number, and where its events are.
+    Feed(usize, usize),
+    Inner,
+}
+
+impl Kernel for Reactor {
+    fn start(&mut self, first_event: Micros) {
+        self.dispatcher.schedule_start(&self.plan, first_event);
+    }
+
+    fn load(&mut self, input: usize, events: Batch, _: &mut Context<'_>) {
+        let prepare = |audience: &Audience| {
+            let parts = audience.key.map(|key| self.plan.scopes[audience.scope].keys[key].values.iter().map(column).collect::<Vec<_>>());
+            let slots = parts.map(|parts| self.dispatcher.scopes[audience.scope].slots(&Keys::of(&events.columns, &parts, events.len())));
+            (slots.unwrap_or_default(), audience.listeners.iter().map(|listener| symbols(&events, &listener.taps)).collect())
+        };
+        let prepared = self.audiences[input].iter().map(prepare).collect();
+        self.loaded.push(Loaded { input, events, next: 0, prepared });
+    }
+
+    fn run(&mut self, until: Micros, context: &mut Context<'_>) -> (Batch, Micros) {
+        let (mut now, mut timers_fired) = (Micros::MIN, 0);
+        let reached = loop {
+            let timer = self.dispatcher.timers.first().map(|timer| (Place::at(timer.0.time, root::TIMER), Next::Timer));
+            let inner = self.dispatcher.delivery.inner.peek().map(|inner| (inner.0.place.get(), Next::Inner));
+            let feeds = self.loaded.iter().enumerate().map(|(at, feed)| (feed.events.ends.get(feed.next), Next::Feed(feed.input, at)));
+            let Some((time, next)) = feeds.chain(timer).chain(inner).min().map(|(place, next)| (place.time, next)) else { break until };
+            if time >= until || (time > now && self.dispatcher.delivery.rows + timers_fired > ROOM) {
+                break time.min(until);
+            }
+            now = time;
+            match next {
+                Next::Timer => {
+                    timers_fired += 1;
+                    self.dispatcher.fire(&self.plan, context);
+                }
+                Next::Feed(input, at) => {
+                    self.run_feed(at, until, context);
+                    let feed = self.loaded.iter().find(|feed| feed.input == input);
+                    now = feed.map_or(until - 1, |feed| feed.events.end_times()[feed.next - 1]);
+                }
+                Next::Inner => {
+                    let inner = self.dispatcher.delivery.inner.pop().expect("it was just seen");
+                    self.run_inner(inner.0, context);
+                }
+            }
+        };
+        if self.loaded.is_empty() {
+            self.dispatcher.scopes.iter_mut().for_each(partitions::Partitions::sweep);
+        }
+        let outputs = std::mem::take(&mut self.dispatcher.delivery.outputs).into_iter().enumerate();
+        context.directed.extend(outputs.filter(|(_, rows)| !rows.is_empty()).map(|(output, rows)| (output, rows.sorted())));
+        self.dispatcher.delivery.rows = 0;
+        (Batch::default(), reached)
+    }
+
+    fn next_due(&self) -> Option<Micros> {
+        self.dispatcher.timers.first().map(|timer| timer.0.time)
+    }
+
+    fn count_pending(&self, context: &mut Context<'_>) {
+        for (Appointment { time, statement, .. }, wake) in &self.dispatcher.timers {
+            let views = &self.plan.statements[*statement as usize].views;
+            let is_window = match wake {
+                Wake::Start => continue,
+                Wake::Window(view, _) if !matches!(views[*view].window, reactor::Window::TimeBatch(_)) => continue,
+                Wake::Window(..) | Wake::Output => true,
+                Wake::Pattern(..) | Wake::Interval(_) => false,
+            };
+            context.tally.has_open_window |= is_window;
+            context.tally.add_pending(usize::from(!is_window), Some(*time));
+        }
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let Dispatcher { scopes, statements, timers, .. } = &self.dispatcher;
+        let tables = statements.iter().map(|shared| shared.table.as_ref().map(|table| table.all().to_vec()).unwrap_or_default()).collect();
+        let timer = |(appointment, wake): &(Appointment, Wake)| {
+            let partitions = &scopes[self.plan.statements[appointment.statement as usize].scope];
+            let key = (*wake != Wake::Start).then(|| partitions.key(appointment.slot).to_vec());
+            (Appointment { slot: 0, ..*appointment }, key, wake.clone())
+        };
+        let timers = timers.iter().map(timer).collect();
+        let scopes = scopes.iter().map(|partitions| partitions.begun().map(|slot| partitions.save(slot)).collect()).collect();
+        postcard::to_stdvec(&Snapshot { tables, scopes, timers }).expect("a snapshot is plain data")
+    }
+
+    fn restore(&mut self, snapshot: &[u8], _: Micros) -> postcard::Result<()> {
+        let Snapshot::<State> { tables, scopes, timers } = postcard::from_bytes(snapshot)?;
+        let dispatcher = &mut self.dispatcher;
+        for (table, automata) in dispatcher.statements.iter_mut().zip(tables).filter_map(|(shared, all)| Some((shared.table.as_mut()?, all))) {
+            automata.iter().for_each(|automaton| _ = table.number(automaton));
+        }
+        dispatcher.scopes.iter_mut().zip(scopes).for_each(|(partitions, saved)| saved.into_iter().for_each(|one| partitions.restore(one)));
+        for (appointment, key, wake) in timers {
+            let partitions = &mut dispatcher.scopes[self.plan.statements[appointment.statement as usize].scope];
+            dispatcher.timers.insert((Appointment { slot: key.map_or(0, |key| partitions.slot(&key)), ..appointment }, wake));
+        }
+        Ok(())
+    }
+}

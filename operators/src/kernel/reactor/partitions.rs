@@ -1,0 +1,138 @@
+//! The partitions of one scope. Each kind of state is one array, so that an event touches few cache lines.
+
+use epl_compiler::plan::reactor::Scope;
+use epl_compiler::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+use super::statement::State;
+use crate::data::key::{Dictionary, Keys};
+use crate::data::{Column, Rows};
+
+/// In place of a state of a pattern's table: the partition has not begun.
+const VACANT: u32 = u32::MAX;
+/// Likewise: all the statement's state is in its [`State`].
+pub(super) const OWN: u32 = u32::MAX - 1;
+
+pub(super) struct Partitions {
+    dictionary: Dictionary,
+    /// How many of each kind of state one partition has.
+    statements: usize,
+    key_width: usize,
+    register_count: usize,
+    keys: Vec<Value>,
+    registers: Vec<Value>,
+    pub flat: Vec<u32>,
+    /// `None` where it is as good as new.
+    pub states: Vec<Option<Box<State>>>,
+    live: usize,
+    /// The slots that have been given out since the vacant ones were last taken back.
+    interned: usize,
+}
+
+/// One partition, by its key.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Saved<S> {
+    pub key: Vec<Value>,
+    registers: Vec<Value>,
+    pub flat: Vec<u32>,
+    states: Vec<Option<S>>,
+}
+
+impl Partitions {
+    pub fn new(scope: &Scope, statements: usize) -> Self {
+        Self {
+            dictionary: Dictionary::default(),
+            statements,
+            key_width: scope.keys.first().map_or(0, |key| key.values.len()),
+            register_count: scope.registers.len(),
+            keys: Vec::new(),
+            registers: Vec::new(),
+            flat: Vec::new(),
+            states: Vec::new(),
+            live: 0,
+            interned: 0,
+        }
+    }
+
+    /// The slot of each key. A partition does not begin by getting one.
+    pub fn slots(&mut self, keys: &Keys<'_>) -> Vec<u32> {
+        let mut slots = Vec::new();
+        self.dictionary.intern(keys, &Rows::Range(0..keys.len()), &mut slots);
+        let count = self.dictionary.slots();
+        self.keys.resize(count * self.key_width, Value::Null);
+        self.registers.resize(count * self.register_count, Value::Null);
+        self.flat.resize(count * self.statements, VACANT);
+        self.states.resize_with(count * self.statements, || None);
+        self.interned += keys.len();
+        slots
+    }
+
+    pub fn slot(&mut self, key: &[Value]) -> u32 {
+        let columns: Vec<Column> = key.iter().map(|part| Column::from_values(Type::Any, [part.clone()])).collect();
+        self.slots(&Keys::new(&columns.iter().collect::<Vec<_>>(), 1))[0]
+    }
+
+    /// Where the state of the scope's statement number `position` is, in `flat` and `states`.
+    #[inline]
+    pub fn cell(&self, slot: u32, position: usize) -> usize {
+        slot as usize * self.statements + position
+    }
+
+    #[inline]
+    pub fn has_begun(&self, slot: u32) -> bool {
+        self.flat[self.cell(slot, 0)] != VACANT
+    }
+
+    pub fn begun(&self) -> impl Iterator<Item = u32> {
+        (0..self.dictionary.slots() as u32).filter(|&slot| self.has_begun(slot))
+    }
+
+    pub fn begin(&mut self, slot: u32, key: impl IntoIterator<Item = Value>) {
+        self.keys[slot as usize * self.key_width..].iter_mut().zip(key).for_each(|(place, part)| *place = part);
+        self.flat[slot as usize * self.statements..][..self.statements].fill(OWN);
+        self.live += 1;
+    }
+
+    /// Ends a partition that has no state left.
+    pub fn end(&mut self, slot: u32) {
+        self.flat[slot as usize * self.statements] = VACANT;
+        self.live -= 1;
+    }
+
+    pub fn key(&self, slot: u32) -> &[Value] {
+        &self.keys[slot as usize * self.key_width..][..self.key_width]
+    }
+
+    pub fn registers(&self, slot: u32) -> &[Value] {
+        &self.registers[slot as usize * self.register_count..][..self.register_count]
+    }
+
+    #[inline]
+    pub fn set_register(&mut self, slot: u32, register: usize, value: Value) {
+        self.registers[slot as usize * self.register_count + register] = value;
+    }
+
+    /// Takes back the slots of partitions that are not under way, once enough events have come to pay for it.
+    pub fn sweep(&mut self) {
+        if self.key_width > 0 && self.interned > self.dictionary.slots() && self.dictionary.slots() > 2 * self.live + 1024 {
+            self.dictionary.retain(|slot| self.flat[slot * self.statements] != VACANT);
+            self.interned = 0;
+        }
+    }
+
+    pub fn save(&self, slot: u32) -> Saved<&State> {
+        let cells = self.cell(slot, 0)..self.cell(slot + 1, 0);
+        let states = self.states[cells.clone()].iter().map(Option::as_deref).collect();
+        Saved { key: self.key(slot).to_vec(), registers: self.registers(slot).to_vec(), flat: self.flat[cells].to_vec(), states }
+    }
+
+    pub fn restore(&mut self, saved: Saved<State>) {
+        let slot = self.slot(&saved.key);
+        self.begin(slot, saved.key);
+        saved.registers.into_iter().take(self.register_count).enumerate().for_each(|(at, value)| self.set_register(slot, at, value));
+        for (position, (flat, state)) in saved.flat.into_iter().zip(saved.states).take(self.statements).enumerate() {
+            let cell = self.cell(slot, position);
+            (self.flat[cell], self.states[cell]) = (flat, state.map(Box::new));
+        }
+    }
+}

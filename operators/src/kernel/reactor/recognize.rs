@@ -1,0 +1,230 @@
+//! `match_recognize`: attempts to match a row pattern, all advanced by each row, in order of preference.
+
+use std::collections::VecDeque;
+
+use epl_compiler::Value;
+use epl_compiler::plan::reactor::{Instruction, Recognize, Skip, Tag};
+use epl_compiler::time::Micros;
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::alarms::{Alarms, Wake};
+use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
+
+/// A stretch of one partition's rows, and which variable took each.
+#[derive(Clone, Serialize, Deserialize)]
+struct Stretch {
+    /// The number of its first row in the partition.
+    first: u64,
+    began: Micros,
+    /// Each variable with how many rows it took in a row.
+    runs: SmallVec<[(u32, u32); 4]>,
+}
+
+impl Stretch {
+    fn end(&self) -> u64 {
+        self.first + self.runs.iter().map(|run| u64::from(run.1)).sum::<u64>()
+    }
+
+    /// Each run with its variable and its rows.
+    fn ranges(&self) -> impl Iterator<Item = (usize, std::ops::Range<u64>)> {
+        self.runs.iter().scan(self.first, |at, &(variable, count)| Some((variable as usize, std::mem::replace(at, *at + u64::from(count))..*at)))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Partition {
+    /// The rows that an attempt, a waiting match or `prev` may still read, each with its id in the window.
+    rows: VecDeque<(u64, Row)>,
+    dropped: u64,
+    /// Each with the instruction that it is at.
+    attempts: Vec<(usize, Stretch)>,
+    /// The matches that wait for their interval.
+    waiting: Vec<Stretch>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Recognizer {
+    partitions: HashMap<Key, Partition>,
+    /// The times that matches wait for.
+    deadlines: HashSet<Micros>,
+}
+
+/// Appends the instructions that take a row or accept, and that `at` leads to without one, most preferred first.
+fn follow(program: &[Instruction], at: usize, reached: &mut SmallVec<[usize; 8]>) {
+    let (mut pending, mut forks): (SmallVec<[usize; 8]>, SmallVec<[usize; 8]>) = (SmallVec::from_slice(&[at]), SmallVec::new());
+    while let Some(at) = pending.pop() {
+        match program[at] {
+            Instruction::Jump(to) => pending.push(to),
+            Instruction::Fork(..) if forks.contains(&at) => {}
+            Instruction::Fork(first, second) => {
+                forks.push(at);
+                pending.extend([second, first]);
+            }
+            Instruction::Take(_) | Instruction::Accept => reached.extend((!reached.contains(&at)).then_some(at)),
+        }
+    }
+}
+
+/// Of matches that are given together, in order of preference, keeps one for each first row that is not skipped.
+fn keep_preferred<T>(plan: &Recognize, matches: &mut Vec<T>, stretch: fn(&T) -> &Stretch) {
+    let mut resume_at = 0;
+    matches.retain(|found| {
+        let (found, is_kept) = (stretch(found), plan.all_matches || stretch(found).first >= resume_at);
+        if is_kept {
+            resume_at = if plan.skip == Skip::PastLastRow { found.end() } else { found.first + 1 };
+        }
+        is_kept
+    });
+}
+
+impl Partition {
+    /// The rows of `stretch` that `is_wanted` variables took, under their tags.
+    fn tuple(&self, plan: &Recognize, stretch: &Stretch, is_wanted: impl Fn(usize) -> bool) -> Tuple {
+        let ranges = stretch.ranges().filter(|(variable, _)| is_wanted(*variable));
+        let row = |variable: usize, number: u64| (plan.variables[variable].tag, self.rows[(number - self.dropped) as usize].1.clone());
+        ranges.flat_map(|(variable, rows)| rows.map(move |number| row(variable, number))).collect()
+    }
+
+    /// Advances every attempt by the newest row, and starts new ones. Returns the matches that end with it, and
+    /// whether each could still grow.
+    fn advance(&mut self, plan: &Recognize, row_tag: Tag, facts: &Facts<'_>) -> Vec<(Stretch, bool)> {
+        let back = |count: usize| self.rows.len().checked_sub(count + 1).map(|at| [(row_tag, self.rows[at].1.clone())]);
+        let previous = plan.previous.1.iter().map(|(count, value)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value)));
+        let current: Tuple = back(0).into_iter().flatten().chain((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect()))).collect();
+
+        let mut starts = SmallVec::new();
+        follow(&plan.program, 0, &mut starts);
+        let fresh = Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: SmallVec::new() };
+        let attempts = std::mem::take(&mut self.attempts).into_iter().chain(starts.into_iter().map(|at| (at, fresh.clone())));
+        // Of two attempts in one state that nothing can tell apart from here on, the less preferred never matters.
+        let start_matters = plan.skip != Skip::PastLastRow || plan.interval.is_some() || facts.plan.views[0].window.releases();
+        let (mut states, mut matches) = (HashSet::default(), Vec::new());
+        for (at, mut stretch) in attempts {
+            let Instruction::Take(variable) = plan.program[at] else { continue };
+            let remembered = self.tuple(plan, &stretch, |variable| plan.variables[variable].is_remembered);
+            if !facts.of(&remembered).with(&current).holds(&plan.variables[variable].definition) {
+                continue;
+            }
+            match stretch.runs.last_mut().filter(|run| run.0 as usize == variable) {
+                Some(run) => run.1 += 1,
+                None => stretch.runs.push((variable as u32, 1)),
+            }
+            let read: SmallVec<[_; 2]> = stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect();
+            if !plan.all_matches && !states.insert((at, start_matters.then_some(stretch.first), read)) {
+                continue;
+            }
+            let mut reached = SmallVec::new();
+            follow(&plan.program, at + 1, &mut reached);
+            for &next in &reached {
+                match plan.program[next] {
+                    Instruction::Accept => matches.push((stretch.clone(), reached.len() > 1)),
+                    _ => self.attempts.push((next, stretch.clone())),
+                }
+            }
+        }
+        matches
+    }
+
+    fn measure(&self, plan: &Recognize, stretch: &Stretch, facts: &Facts<'_>) -> Option<Item> {
+        let measures = facts.soundly(|| facts.of(&self.tuple(plan, stretch, |_| true)).values(&plan.measures.1))?;
+        Some(Item { id: (stretch.first, stretch.end()), tuple: [(plan.measures.0, measures)].into_iter().collect() })
+    }
+
+    /// Takes the waiting matches that `is_due`.
+    fn release(&mut self, plan: &Recognize, is_due: impl Fn(&Stretch) -> bool) -> Vec<Stretch> {
+        let mut due: Vec<Stretch> = self.waiting.extract_if(.., |stretch| is_due(stretch)).collect();
+        due.sort_by_key(|stretch| stretch.first);
+        keep_preferred(plan, &mut due, |stretch| stretch);
+        due
+    }
+
+    /// Drops the rows that nothing needs. Returns whether it holds anything.
+    fn tidy(&mut self, plan: &Recognize) -> bool {
+        let depth = plan.previous.1.iter().map(|previous| previous.0).max().unwrap_or(0);
+        let needed = self.attempts.iter().map(|attempt| &attempt.1).chain(&self.waiting).map(|stretch| stretch.first - self.dropped).min();
+        let spare = self.rows.len().saturating_sub(depth).min(needed.map_or(usize::MAX, |needed| needed as usize));
+        self.rows.drain(..spare);
+        self.dropped += spare as u64;
+        !self.rows.is_empty()
+    }
+}
+
+impl Recognizer {
+    pub fn is_blank(&self) -> bool {
+        self.partitions.is_empty() && self.deadlines.is_empty()
+    }
+
+    fn with_partition(&mut self, plan: &Recognize, key: Key, facts: &Facts<'_>, found: &mut Delta, action: impl FnOnce(&mut Partition) -> Vec<Stretch>) {
+        let mut entry = match self.partitions.entry(key) {
+            std::collections::hash_map::Entry::Occupied(entry) => entry,
+            vacant => vacant.insert_entry(Partition::default()),
+        };
+        let partition = entry.get_mut();
+        let matches = action(partition);
+        found.entered.extend(matches.iter().filter_map(|stretch| partition.measure(plan, stretch, facts)));
+        if !partition.tidy(plan) {
+            entry.remove();
+        }
+    }
+
+    /// Takes what the window gives, and returns the measures of the matches.
+    pub fn apply(&mut self, plan: &Recognize, rows: &Delta, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> Delta {
+        let (mut found, mut deadlines) = (Delta::default(), std::mem::take(&mut self.deadlines));
+        for item in &rows.left {
+            self.with_partition(plan, facts.of(&item.tuple).key(&plan.partition_by).0, facts, &mut found, |partition| {
+                if partition.rows.pop_front_if(|oldest| oldest.0 == item.id.0).is_some() {
+                    partition.dropped += 1;
+                    partition.attempts.retain(|attempt| attempt.1.first >= partition.dropped);
+                    partition.waiting.retain(|stretch| stretch.first >= partition.dropped);
+                }
+                Vec::new()
+            });
+        }
+        for item in &rows.entered {
+            let (key, (tag, row)) = (facts.of(&item.tuple).key(&plan.partition_by).0, item.tuple[0].clone());
+            self.with_partition(plan, key.clone(), facts, &mut found, |partition| {
+                partition.rows.push_back((item.id.0, row));
+                let mut matches = partition.advance(plan, tag, facts);
+                keep_preferred(plan, &mut matches, |found| &found.0);
+                let Some((period, or_terminated)) = plan.interval else {
+                    let last_skipped = match plan.skip {
+                        Skip::PastLastRow => matches.first().map(|_| u64::MAX),
+                        Skip::ToNextRow => matches.iter().map(|found| found.0.first).max(),
+                        Skip::ToCurrentRow => None,
+                    };
+                    partition.attempts.retain(|attempt| Some(attempt.1.first) > last_skipped);
+                    return matches.into_iter().map(|found| found.0).collect();
+                };
+                // Esper lets a match wait only in the first half of its interval, or if another waits for the same time.
+                let waits = |(stretch, can_grow): &mut (Stretch, bool)| {
+                    let is_early = 2 * (facts.now - stretch.began) < period;
+                    (is_early || deadlines.contains(&(stretch.began + period))) && (*can_grow || !or_terminated)
+                };
+                for (stretch, _) in matches.extract_if(.., waits).collect::<Vec<_>>() {
+                    deadlines.insert(stretch.began + period);
+                    alarms.set(stretch.began + period, Wake::Interval(key.clone()));
+                    partition.waiting.retain(|shorter| plan.all_matches || shorter.first != stretch.first);
+                    partition.waiting.push(stretch);
+                }
+                let mut ready: Vec<Stretch> = matches.into_iter().map(|found| found.0).collect();
+                if or_terminated {
+                    partition.waiting.retain(|shorter| plan.all_matches || ready.iter().all(|longer| longer.first != shorter.first));
+                    let growing: HashSet<u64> = partition.attempts.iter().map(|attempt| attempt.1.first).collect();
+                    ready.extend(partition.release(plan, |stretch| !growing.contains(&stretch.first)));
+                }
+                ready
+            });
+        }
+        self.deadlines = deadlines;
+        found
+    }
+
+    pub fn wake(&mut self, plan: &Recognize, key: Key, facts: &Facts<'_>) -> Delta {
+        let (mut found, period) = (Delta::default(), plan.interval.map_or(0, |interval| interval.0));
+        self.deadlines.remove(&facts.now);
+        self.with_partition(plan, key, facts, &mut found, |partition| partition.release(plan, |stretch| stretch.began + period <= facts.now));
+        found
+    }
+}

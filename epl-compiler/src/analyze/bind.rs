@@ -112,7 +112,11 @@ impl Binder<'_> {
         self.scope.depth += 1;
         let expr = match &syntax.kind {
             _ if self.scope.depth > 2 * limits::NESTING => self.too_deep(syntax.span),
-            _ if self.is_esper() && let Some(expr) = self.bind_esper(syntax) => expr,
+            _ if self.is_esper()
+                && let Some(expr) = self.bind_esper(syntax) =>
+            {
+                expr
+            }
             ast::ExprKind::Literal(value) => Expr::literal(value.clone()),
             ast::ExprKind::Path(path) => self.path(path, syntax.span),
             ast::ExprKind::Star => self.report(Diagnostic::error(syntax.span, "`*` is an argument of `count` only")),
@@ -135,7 +139,9 @@ impl Binder<'_> {
 
     /// The type that holds values of all these. Esper makes doubles of mixed numbers, and SODSQL keeps each as it is.
     pub fn common_type(&self, types: impl Iterator<Item = Type>) -> Type {
-        types.fold(Type::Null, |a, b| if self.is_esper() && a != b && a.is_number() && b.is_number() { Type::Double } else { a.union(b) })
+        types.fold(Type::Null, |a, b| {
+            if self.is_esper() && a != b && a.is_number() && b.is_number() { Type::Double } else { a.union(b) }
+        })
     }
 
     fn stream_of(&self, alias: AliasId) -> Option<StreamId> {
@@ -335,7 +341,9 @@ impl Binder<'_> {
             Operator::Cast(FieldType::Timestamp) => {
                 Expr::builtin("to_timestamp", vec![operands.remove(0).expr, self.zone()], Type::Int)
             }
-            Operator::Call(_) | Operator::JavaCall(_) | Operator::Esper(_) => unreachable!("these bind their own arguments"),
+            Operator::Call(_) | Operator::JavaCall(_) | Operator::Esper(_) => {
+                unreachable!("these bind their own arguments")
+            }
         }
     }
 

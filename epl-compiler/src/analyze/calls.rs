@@ -133,7 +133,11 @@ impl<'a> Binder<'a> {
             .chain(options.functions.names())
             .chain(AggregateFunction::NAMES.map(|known| known.0))
             .chain(SPECIAL.map(|special| special.0))
-            .chain(Builtin::all().flat_map(|builtin| builtin.names.iter().copied()).filter(|name| name.ends_with(char::is_alphanumeric)));
+            .chain(
+                Builtin::all()
+                    .flat_map(|builtin| builtin.names.iter().copied())
+                    .filter(|name| name.ends_with(char::is_alphanumeric)),
+            );
         let error = Diagnostic::error(name.span, format!("unknown function `{}`", name.text)).suggest(method, known);
         let is_java = method != name.text;
         self.report(if is_java {

@@ -71,7 +71,8 @@ impl Catalog {
                 None => _ = catalog.add(name, stream, details, options),
             }
         }
-        let streams = statements.iter().filter_map(|statement| if let Statement::Stream(s) = statement { Some(s) } else { None });
+        let streams =
+            statements.iter().filter_map(|statement| if let Statement::Stream(s) = statement { Some(s) } else { None });
         let types = streams.flat_map(|stream| &stream.nested_types);
         problems.extend(types.filter(|name| catalog.id(&name.text).is_none()).map(crate::syntax::unknown_type));
         catalog

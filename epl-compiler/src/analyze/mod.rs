@@ -62,14 +62,20 @@ impl Syntax<'_> {
             Syntax::Esper(statement, context) => {
                 let listed = context.iter().flat_map(|context| &context.parts).map(|part| &part.1.stream);
                 let into = |insert: &esper_ast::Insert| ast::Into::new(insert.stream.clone());
-                let (reads, into) = (statement.reads.iter().chain(listed).cloned().collect(), statement.insert.iter().map(into).collect());
+                let (reads, into) = (
+                    statement.reads.iter().chain(listed).cloned().collect(),
+                    statement.insert.iter().map(into).collect(),
+                );
                 catalog::Heading { name: statement.name.clone(), span: statement.select.span, reads, into }
             }
         }
     }
 }
 
-fn contexts<'a>(statements: &'a [Statement], problems: &mut Vec<Diagnostic>) -> BTreeMap<&'a str, &'a esper_ast::Context> {
+fn contexts<'a>(
+    statements: &'a [Statement],
+    problems: &mut Vec<Diagnostic>,
+) -> BTreeMap<&'a str, &'a esper_ast::Context> {
     let mut contexts = BTreeMap::new();
     for statement in statements {
         if let Statement::Context(context @ esper_ast::Context { name, .. }) = statement
@@ -94,17 +100,20 @@ pub(crate) fn analyze(
         match statement {
             Statement::Function(function) => functions.push(function),
             Statement::Query(query) => syntax.push(Syntax::Sodsql(query)),
-            Statement::Esper(statement) => match statement.context.as_ref().map(|name| (name, contexts.get(&*name.text))) {
-                Some((name, None)) if parsed_whole => {
-                    let error = Diagnostic::error(name.span, format!("unknown context `{}`", name.text));
-                    problems.push(error.suggest(&name.text, contexts.keys().copied()));
+            Statement::Esper(statement) => {
+                match statement.context.as_ref().map(|name| (name, contexts.get(&*name.text))) {
+                    Some((name, None)) if parsed_whole => {
+                        let error = Diagnostic::error(name.span, format!("unknown context `{}`", name.text));
+                        problems.push(error.suggest(&name.text, contexts.keys().copied()));
+                    }
+                    context => syntax.push(Syntax::Esper(statement, context.and_then(|context| context.1.copied()))),
                 }
-                context => syntax.push(Syntax::Esper(statement, context.and_then(|context| context.1.copied()))),
-            },
+            }
             _ => {}
         }
     }
-    let uses_event_order = syntax.iter().any(|query| matches!(query, Syntax::Sodsql(query) if query.ties == ast::Ties::Ordered));
+    let uses_event_order =
+        syntax.iter().any(|query| matches!(query, Syntax::Sodsql(query) if query.ties == ast::Ties::Ordered));
     let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order };
     let mut catalog = Catalog::declare(statements, options, problems);
     calls::check_definitions(context, &mut catalog, problems);
@@ -133,9 +142,11 @@ pub(crate) fn analyze(
             let (mut found, mut changed) = (Vec::new(), false);
             for &index in &members {
                 let query = match syntax[index] {
-Syntax::Sodsql(query) => query::bind(query, &wiring[index], context, &mut catalog, &mut found),
-Syntax::Esper(statement, partitioning) => esper::bind(statement, partitioning, &wiring[index], context, &mut catalog, &mut found),
-};
+                    Syntax::Sodsql(query) => query::bind(query, &wiring[index], context, &mut catalog, &mut found),
+                    Syntax::Esper(statement, partitioning) => {
+                        esper::bind(statement, partitioning, &wiring[index], context, &mut catalog, &mut found)
+                    }
+                };
                 changed |= destinations::widen(&query, &wiring[index], &mut catalog);
                 queries[index] = Some(query);
             }
@@ -165,9 +176,12 @@ fn report_cycles(
     for component in kosaraju_scc(&immediate).into_iter().filter(|component| component.len() > 1) {
         let is_sodsql = |node: &&NodeIndex| matches!(syntax.get(node.index()), Some(Syntax::Sodsql(_)));
         let Some(&first) = component.iter().filter(is_sodsql).min() else {
-            let streams = component.iter().filter_map(|node| catalog.details.get(node.index().checked_sub(syntax.len())?));
+            let streams =
+                component.iter().filter_map(|node| catalog.details.get(node.index().checked_sub(syntax.len())?));
             let deduplicated = streams.filter(|stream| stream.deduplicate.is_some());
-            problems.extend(deduplicated.map(|stream| Diagnostic::error(stream.span, "a stream with DEDUPLICATE cannot be in a cycle that has no delay")));
+            problems.extend(deduplicated.map(|stream| {
+                Diagnostic::error(stream.span, "a stream with DEDUPLICATE cannot be in a cycle that has no delay")
+            }));
             continue;
         };
         let closes = |node| immediate.contains_edge(node, first);

@@ -40,8 +40,11 @@ impl Cron {
         let dates = std::iter::successors(Some(now.date()), |date| date.tomorrow().ok()).take(DAYS);
         for date in dates.filter(|&date| self.has_day(date)) {
             for hour in values(hours).filter(|&hour| (date, hour) >= (now.date(), now.hour())) {
-                for minute in values(minutes).filter(|&minute| (date, hour, minute) >= (now.date(), now.hour(), now.minute())) {
-                    let later = values(seconds).map(|second| date.at(hour, minute, second, 0)).filter(|&civil| civil > now);
+                for minute in
+                    values(minutes).filter(|&minute| (date, hour, minute) >= (now.date(), now.hour(), now.minute()))
+                {
+                    let later =
+                        values(seconds).map(|second| date.at(hour, minute, second, 0)).filter(|&civil| civil > now);
                     let mut times = later.filter_map(|civil| zone.to_timestamp(civil).ok()).map(time::from_timestamp);
                     if let Some(next) = times.find(|&next| next > time) {
                         return Some(next);

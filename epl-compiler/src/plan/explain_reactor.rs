@@ -19,8 +19,16 @@ impl NodeText<'_> {
             writeln!(f)?;
         }
         for scope in reactor.scopes.iter().filter(|scope| !scope.keys.is_empty()) {
-            let keys = scope.keys.iter().map(|key| format!("{} of {}", self.stored(key.tap.input, &key.values), self.tap(&key.tap)));
-            writeln!(f, "    partitions of {}: {}", scope.context.as_deref().unwrap_or("an implied key"), keys.format("; "))?;
+            let keys = scope
+                .keys
+                .iter()
+                .map(|key| format!("{} of {}", self.stored(key.tap.input, &key.values), self.tap(&key.tap)));
+            writeln!(
+                f,
+                "    partitions of {}: {}",
+                scope.context.as_deref().unwrap_or("an implied key"),
+                keys.format("; ")
+            )?;
         }
         reactor.statements.iter().try_for_each(|statement| StatementText { node: self, reactor, statement }.write(f))
     }
@@ -51,9 +59,12 @@ impl StatementText<'_> {
         notation::write(expr, &|leaf| match *leaf {
             ExprKind::Field(alias, column) => {
                 let Alias { name, stream, .. } = &statement.aliases[alias];
-                let mut taps = statement.taps.iter().chain(self.reactor.scopes[statement.scope].keys.iter().map(|key| &key.tap));
+                let mut taps =
+                    statement.taps.iter().chain(self.reactor.scopes[statement.scope].keys.iter().map(|key| &key.tap));
                 match taps.find(|tap| Some(tap.stream) == *stream) {
-                    Some(tap) => self.node.event_expr(tap.input, &self.node.feed(tap.input).columns[column], &format!("{name}.")),
+                    Some(tap) => {
+                        self.node.event_expr(tap.input, &self.node.feed(tap.input).columns[column], &format!("{name}."))
+                    }
                     None => format!("{name}#{}", column + 1),
                 }
             }
@@ -65,7 +76,11 @@ impl StatementText<'_> {
                 Computed::Subselect(index) => format!("subselect#{}", index + 1),
                 Computed::Register(index) => {
                     let (tap, value) = &self.reactor.scopes[statement.scope].registers[*index];
-                    format!("(last {} of {})", self.node.stored(tap.input, std::slice::from_ref(value)), self.node.tap(tap))
+                    format!(
+                        "(last {} of {})",
+                        self.node.stored(tap.input, std::slice::from_ref(value)),
+                        self.node.tap(tap)
+                    )
                 }
             },
             _ => unreachable!("a reactor reads times as columns"),
@@ -91,14 +106,18 @@ impl StatementText<'_> {
             Window::Length(length) => format!(", last {length}"),
             Window::FirstLength(length) => format!(", first {length}"),
             Window::Time(period) => format!(", last {}", format_duration(*period)),
-            Window::ExternallyTimed(time, period) => format!(", last {} by {}", format_duration(*period), self.expr(time)),
+            Window::ExternallyTimed(time, period) => {
+                format!(", last {} by {}", format_duration(*period), self.expr(time))
+            }
             Window::Unique(keys) => format!(", last of each ({})", self.exprs(keys)),
             Window::FirstUnique(keys) => format!(", first of each ({})", self.exprs(keys)),
             Window::LengthBatch(length) => format!(", batches of {length}"),
             Window::TimeBatch(period) => format!(", batches of {}", format_duration(*period)),
         };
         text.extend((!view.group_by.is_empty()).then(|| format!(" for each ({})", self.exprs(&view.group_by))));
-        text.extend(view.index.iter().filter(|key| !key.is_empty()).map(|key| format!(", indexed by {}", self.exprs(key))));
+        text.extend(
+            view.index.iter().filter(|key| !key.is_empty()).map(|key| format!(", indexed by {}", self.exprs(key))),
+        );
         for (at, lookback) in view.lookbacks.iter().flat_map(|lookbacks| &lookbacks.1).enumerate() {
             let call = match lookback {
                 Lookback::Prior(count, value) => format!("prior({count}, {})", self.expr(value)),
@@ -120,21 +139,37 @@ impl StatementText<'_> {
         let text = match &nodes[at].operator {
             PatternOperator::Event(filter) => {
                 let alias = self.statement.aliases.iter().find(|alias| Some(alias.tag) == filter.tag);
-                let mut text = alias.map(|alias| format!("{} = ", alias.name.split('[').next().unwrap_or_default())).unwrap_or_default();
+                let mut text = alias
+                    .map(|alias| format!("{} = ", alias.name.split('[').next().unwrap_or_default()))
+                    .unwrap_or_default();
                 text += &self.node.tap(&self.statement.taps[filter.tap]);
                 text.extend(filter.condition.iter().map(|condition| format!(" if {}", self.expr(condition))));
                 let indexed = filter.keys.iter().map(|key| &key.1).chain(filter.range.iter().map(|range| &range.2));
-                text.extend(Some(self.exprs(indexed)).filter(|list| !list.is_empty()).map(|list| format!(", indexed by {list}")));
+                text.extend(
+                    Some(self.exprs(indexed))
+                        .filter(|list| !list.is_empty())
+                        .map(|list| format!(", indexed by {list}")),
+                );
                 text
             }
             PatternOperator::Interval(wait) => format!("wait {}", period(wait)),
             PatternOperator::At(cron) => format!("wait for {:x?} in {}", cron.sets, cron.zone),
             PatternOperator::EveryDistinct(keys, memory) => {
-                format!("every distinct ({}){}", self.exprs(keys), memory.map(|m| format!(" in {}", format_duration(m))).unwrap_or_default())
+                format!(
+                    "every distinct ({}){}",
+                    self.exprs(keys),
+                    memory.map(|m| format!(" in {}", format_duration(m))).unwrap_or_default()
+                )
             }
-            PatternOperator::Repeat(least, most) => format!("repeat {least} to {}", most.map_or("any".into(), |most| most.to_string())),
+            PatternOperator::Repeat(least, most) => {
+                format!("repeat {least} to {}", most.map_or("any".into(), |most| most.to_string()))
+            }
             PatternOperator::Within(limit, most) => {
-                format!("within {}{}", period(limit), most.map(|most| format!(", at most {most} times")).unwrap_or_default())
+                format!(
+                    "within {}{}",
+                    period(limit),
+                    most.map(|most| format!(", at most {most} times")).unwrap_or_default()
+                )
             }
             PatternOperator::While(condition) => format!("while {}", self.expr(condition)),
             PatternOperator::FollowedBy => "in turn".into(),
@@ -152,20 +187,41 @@ impl StatementText<'_> {
             Instruction::Accept => format!("{at}:match"),
         };
         let which = if recognize.all_matches { "all matches" } else { "one match" };
-        writeln!(f, "      recognize {}; {which}; skip {:?}", recognize.program.iter().enumerate().map(instruction).format(" "), recognize.skip)?;
+        writeln!(
+            f,
+            "      recognize {}; {which}; skip {:?}",
+            recognize.program.iter().enumerate().map(instruction).format(" "),
+            recognize.skip
+        )?;
         self.write_list(f, "  partition by", &recognize.partition_by)?;
         for Variable { name, definition, .. } in &recognize.variables {
             self.write_list(f, &format!("  {name} if"), definition)?;
         }
-        recognize.previous.1.iter().try_for_each(|(count, value)| self.write_list(f, &format!("  {count} back:"), [value]))?;
+        recognize
+            .previous
+            .1
+            .iter()
+            .try_for_each(|(count, value)| self.write_list(f, &format!("  {count} back:"), [value]))?;
         if let Some((period, or_terminated)) = recognize.interval {
-            writeln!(f, "        wait {}{}", format_duration(period), if or_terminated { " or until it ends" } else { "" })?;
+            writeln!(
+                f,
+                "        wait {}{}",
+                format_duration(period),
+                if or_terminated { " or until it ends" } else { "" }
+            )?;
         }
         self.write_list(f, "  measure", &recognize.measures.1)
     }
 
-    fn write_list<'e>(&self, f: &mut Formatter<'_>, label: &str, exprs: impl IntoIterator<Item = &'e Expr>) -> fmt::Result {
-        Some(self.exprs(exprs)).filter(|list| !list.is_empty()).map_or(Ok(()), |list| writeln!(f, "      {label} {list}"))
+    fn write_list<'e>(
+        &self,
+        f: &mut Formatter<'_>,
+        label: &str,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> fmt::Result {
+        Some(self.exprs(exprs))
+            .filter(|list| !list.is_empty())
+            .map_or(Ok(()), |list| writeln!(f, "      {label} {list}"))
     }
 
     fn write(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -176,8 +232,14 @@ impl StatementText<'_> {
             Source::Pattern(nodes) => self.write_pattern(f, nodes, 0, 6)?,
             Source::Recognize(recognize) => self.write_recognize(f, recognize)?,
             Source::Join(join) => {
-                let driver = join.unidirectional.map(|side| format!(", driven by side {}", side + 1)).unwrap_or_default();
-                writeln!(f, "      {} join with {}{driver}", format!("{:?}", join.kind).to_lowercase(), self.view(&statement.views[1]))?;
+                let driver =
+                    join.unidirectional.map(|side| format!(", driven by side {}", side + 1)).unwrap_or_default();
+                writeln!(
+                    f,
+                    "      {} join with {}{driver}",
+                    format!("{:?}", join.kind).to_lowercase(),
+                    self.view(&statement.views[1])
+                )?;
                 self.write_list(f, "  on", &join.on)?;
             }
         }
@@ -208,7 +270,11 @@ impl StatementText<'_> {
         for Destination { selector, input, .. } in &statement.destinations {
             input.iter().try_for_each(|input| writeln!(f, "      feed t{} at once", input + 1))?;
             if *selector != Selector::New {
-                writeln!(f, "      give {} rows", if *selector == Selector::Old { "removed" } else { "new and removed" })?;
+                writeln!(
+                    f,
+                    "      give {} rows",
+                    if *selector == Selector::Old { "removed" } else { "new and removed" }
+                )?;
             }
         }
         Ok(())

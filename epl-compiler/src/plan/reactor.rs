@@ -502,7 +502,14 @@ impl Statement {
             }
         }
         for Subselect { probe, condition, totals, having, select, .. } in &mut self.subselects {
-            all.extend(probe.iter_mut().chain(condition).chain(having).chain([select]).chain(totals.iter_mut().flat_map(of_total)));
+            all.extend(
+                probe
+                    .iter_mut()
+                    .chain(condition)
+                    .chain(having)
+                    .chain([select])
+                    .chain(totals.iter_mut().flat_map(of_total)),
+            );
         }
         for View { filter, group_by, window, index, lookbacks, .. } in &mut self.views {
             all.extend(filter.iter_mut().chain(group_by).chain(index.iter_mut().flatten()));
@@ -525,7 +532,12 @@ impl Statement {
             Source::Pattern(nodes) => nodes.iter_mut().for_each(|node| node.operator.list_exprs(&mut all)),
             Source::Recognize(recognize) => {
                 let Recognize { partition_by, variables, previous, measures, .. } = &mut **recognize;
-                all.extend(partition_by.iter_mut().chain(&mut measures.1).chain(previous.1.iter_mut().map(|value| &mut value.1)));
+                all.extend(
+                    partition_by
+                        .iter_mut()
+                        .chain(&mut measures.1)
+                        .chain(previous.1.iter_mut().map(|value| &mut value.1)),
+                );
                 all.extend(variables.iter_mut().flat_map(|variable| &mut variable.definition));
             }
         }

@@ -65,7 +65,9 @@ impl Builtin {
     }
 
     pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
-        [math::FUNCTIONS, text::FUNCTIONS, collection::FUNCTIONS, calendar::FUNCTIONS, esper::FUNCTIONS].into_iter().flatten()
+        [math::FUNCTIONS, text::FUNCTIONS, collection::FUNCTIONS, calendar::FUNCTIONS, esper::FUNCTIONS]
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Builtin> {

@@ -15,7 +15,8 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["regexp "], &[Text, Text], Boolean, matches_whole).template(1),
     Builtin::new(&["any "], &[Text, Any, List], Boolean, |a| quantified(a, true)).variadic().seeing_nulls(),
     Builtin::new(&["all "], &[Text, Any, List], Boolean, |a| quantified(a, false)).variadic().seeing_nulls(),
-    Builtin::new(&["items "], &[Any], List, |a| Ok(if a[0].ty() == List { a[0].clone() } else { a.to_vec().into() })).seeing_nulls(),
+    Builtin::new(&["items "], &[Any], List, |a| Ok(if a[0].ty() == List { a[0].clone() } else { a.to_vec().into() }))
+        .seeing_nulls(),
     Builtin::new(&["string "], &[Any], Text, as_java_string),
 ];
 
@@ -34,7 +35,8 @@ fn matches_whole(arguments: &[Value]) -> Outcome {
 /// Compares a value, by the operator that the first argument spells, with the items of some lists. One
 /// comparison that gives `decisive` settles it.
 fn quantified(arguments: &[Value], decisive: bool) -> Outcome {
-    let comparison = Comparison::ALL.into_iter().find(|known| known.symbol() == arguments.text(0)).ok_or("no such operator")?;
+    let comparison =
+        Comparison::ALL.into_iter().find(|known| known.symbol() == arguments.text(0)).ok_or("no such operator")?;
     let mut has_unknown = false;
     for item in (2..arguments.len()).flat_map(|list| arguments.list(list)) {
         match comparison.apply(&arguments[1], item, true)? {

@@ -97,7 +97,8 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    pub(super) const ALL: [Self; 6] = [Self::Equal, Self::NotEqual, Self::Less, Self::LessOrEqual, Self::Greater, Self::GreaterOrEqual];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Equal, Self::NotEqual, Self::Less, Self::LessOrEqual, Self::Greater, Self::GreaterOrEqual];
 
     pub(crate) fn symbol(self) -> &'static str {
         match self {

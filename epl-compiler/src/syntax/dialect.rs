@@ -5,8 +5,21 @@ use crate::diagnostic::{Diagnostic, Span};
 
 /// What Esper can create and SODSQL cannot.
 const ESPER_DEFINITIONS: [&str; 15] = [
-    "schema", "context", "window", "variable", "constant", "index", "unique", "expression", "dataflow", "variant", "map", "json",
-    "objectarray", "avro", "inlined_class",
+    "schema",
+    "context",
+    "window",
+    "variable",
+    "constant",
+    "index",
+    "unique",
+    "expression",
+    "dataflow",
+    "variant",
+    "map",
+    "json",
+    "objectarray",
+    "avro",
+    "inlined_class",
 ];
 const ESPER_OPENINGS: [&str; 11] =
     ["@", "insert", "context", "on", "update", "into", "expression", "module", "uses", "import", "inlined_class"];
@@ -25,7 +38,10 @@ pub(super) fn segments<'a>(source: usize, text: &'a str, problems: &mut Vec<Diag
         // The end stands for what follows, so that a message can say what was found there.
         let (next, end) = (lexer.next(&mut Vec::new()), tokens.last().map_or(0, |token| token.span.end));
         lexer.rewind(next);
-        tokens.push(Token { kind: Kind::End, ..next.unwrap_or(Token { kind: Kind::End, text: "", span: Span { source, start: end, end } }) });
+        tokens.push(Token {
+            kind: Kind::End,
+            ..next.unwrap_or(Token { kind: Kind::End, text: "", span: Span { source, start: end, end } })
+        });
         segments.push(Segment { tokens, is_esper: std::mem::take(&mut lexer.is_esper) });
     }
     segments
@@ -40,9 +56,12 @@ fn is_esper(mut lexer: Lexer<'_>) -> bool {
     }
     // A `select` is SODSQL's if a clause that only SODSQL has follows its FROM list.
     let (mut previous, mut depth, mut has_from) = (first, 0, false);
-    while let Some(token) = lexer.next(&mut Vec::new()).filter(|token| previous.is(".") || !token.is_any(&[";", "create", "@"])) {
+    while let Some(token) =
+        lexer.next(&mut Vec::new()).filter(|token| previous.is(".") || !token.is_any(&[";", "create", "@"]))
+    {
         depth += i64::from(token.is_any(&["(", "["])) - i64::from(token.is_any(&[")", "]"]));
-        let is_clause = token.is_any(&["pattern", "within", "batchmode"]) && !previous.is_any(&[".", ",", ":", "from", "join", "as"]);
+        let is_clause = token.is_any(&["pattern", "within", "batchmode"])
+            && !previous.is_any(&[".", ",", ":", "from", "join", "as"]);
         if depth == 0 && has_from && is_clause {
             return false;
         }
@@ -56,12 +75,15 @@ fn statement<'a>(lexer: &mut Lexer<'a>, problems: &mut Vec<Diagnostic>) -> Vec<T
     while let Some(token) = lexer.next(problems) {
         let follows = |words: &[&str]| tokens.last().is_some_and(|previous| previous.is_any(words));
         let is_annotation = token.is("@") && lexer.clone().next(&mut Vec::new()).is_some_and(|next| next.is("name"));
-        if has_body && !follows(&["."]) && (token.is("create") || is_annotation) || follows(&[";"]) && token.is_any(&["select", "insert", "@"]) {
+        if has_body && !follows(&["."]) && (token.is("create") || is_annotation)
+            || follows(&[";"]) && token.is_any(&["select", "insert", "@"])
+        {
             lexer.rewind(Some(token));
             break;
         }
         has_body |= token.is_any(&["select", "create"]);
-        is_in_pattern = !lexer.is_esper && (is_in_pattern || token.is("pattern")) && !token.is_any(&["where", "within"]);
+        is_in_pattern =
+            !lexer.is_esper && (is_in_pattern || token.is("pattern")) && !token.is_any(&["where", "within"]);
         tokens.push(token);
         if token.is(";") && !is_in_pattern {
             break;

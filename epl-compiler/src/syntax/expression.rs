@@ -25,7 +25,9 @@ const COMPARISONS: [(&str, Comparison); 7] = [
 impl Parser<'_> {
     pub fn expression(&mut self) -> Parsed<Expr> {
         self.nested(|parser| {
-            parser.connective("OR", Operator::Or, |parser| parser.connective("AND", Operator::And, |parser| parser.esper_chain(&["&", "|", "^"], Self::negation)))
+            parser.connective("OR", Operator::Or, |parser| {
+                parser.connective("AND", Operator::And, |parser| parser.esper_chain(&["&", "|", "^"], Self::negation))
+            })
         })
     }
 
@@ -69,7 +71,7 @@ impl Parser<'_> {
             let at = self.peek().span;
             let mut negated = self.ahead(1).is_any(&["IN", "BETWEEN", "LIKE", "REGEXP"]) && self.eat("NOT");
             left = if let Some(comparison) = self.comparison() {
-self.advance();
+                self.advance();
                 let right = self.term()?;
                 self.apply(Operator::Compare(comparison), vec![left, right], start)?
             } else if self.eat("IS") {
@@ -133,7 +135,9 @@ self.advance();
             self.nested(Self::signed)
         } else if !self.eat("-") {
             self.indexed()
-        } else if self.peek().kind == Kind::Number && !(self.is_esper && self.ahead(1).span.start == self.peek().span.end && self.ahead(1).is_name()) {
+        } else if self.peek().kind == Kind::Number
+            && !(self.is_esper && self.ahead(1).span.start == self.peek().span.end && self.ahead(1).is_name())
+        {
             self.number("-", start)
         } else {
             let operand = self.nested(Self::signed)?;

@@ -105,16 +105,25 @@ fn measure(rest: &str, is_esper: bool) -> (usize, Result<Option<Kind>, String>) 
     let token = |length, kind| (length, Ok(Some(kind)));
     match first {
         // In Esper `a--1` is a subtraction.
-        '-' if rest.starts_with("--") && !(is_esper && rest[2..].starts_with(|c: char| c.is_alphanumeric() || c == '(')) => (line(), Ok(None)),
+        '-' if rest.starts_with("--")
+            && !(is_esper && rest[2..].starts_with(|c: char| c.is_alphanumeric() || c == '(')) =>
+        {
+            (line(), Ok(None))
+        }
         '/' if rest.starts_with("//") => (line(), Ok(None)),
         '/' if rest.starts_with("/*") => match rest[2..].find("*/") {
             Some(inside) => (inside + 4, Ok(None)),
             None => (rest.len(), Err("this comment has no closing `*/`".into())),
         },
-        '\'' | '"' | '`' => match if is_esper && first != '`' { escaped_length(rest, first) } else { quoted_length(rest, first) } {
-            Some(length) => token(length, if first == '\'' || (is_esper && first == '"') { Kind::Text } else { Kind::QuotedName }),
-            None => (line(), Err(format!("this quote has no closing {first}"))),
-        },
+        '\'' | '"' | '`' => {
+            match if is_esper && first != '`' { escaped_length(rest, first) } else { quoted_length(rest, first) } {
+                Some(length) => token(
+                    length,
+                    if first == '\'' || (is_esper && first == '"') { Kind::Text } else { Kind::QuotedName },
+                ),
+                None => (line(), Err(format!("this quote has no closing {first}"))),
+            }
+        }
         '0'..='9' => token(number_length(rest), Kind::Number),
         _ if first == '_' || is_xid_start(first) => {
             token(rest.find(|c| !is_xid_continue(c)).unwrap_or(rest.len()), Kind::Word)
@@ -144,9 +153,10 @@ fn quoted_length(rest: &str, quote: char) -> Option<usize> {
 fn escaped_length(rest: &str, quote: char) -> Option<usize> {
     let mut is_escaped = false;
     let is_end = |&(_, c): &(usize, char)| {
- let was_escaped = is_escaped;
- is_escaped = !was_escaped && c == '\\';
- !was_escaped && c == quote };
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && c == '\\';
+        !was_escaped && c == quote
+    };
     rest.char_indices().skip(1).find(is_end).map(|(at, _)| at + 1)
 }
 

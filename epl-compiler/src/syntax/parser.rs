@@ -17,7 +17,10 @@ pub(super) fn fail<T>(diagnostic: Diagnostic) -> Parsed<T> {
 
 const TYPES: [(FieldType, &[&str]); 8] = [
     (FieldType::Plain(Type::Boolean), &["BOOLEAN", "BOOL"]),
-    (FieldType::Plain(Type::Int), &["BIGINT", "INT", "INTEGER", "LONG", "SMALLINT", "TINYINT", "SHORT", "BYTE", "BIGINTEGER"]),
+    (
+        FieldType::Plain(Type::Int),
+        &["BIGINT", "INT", "INTEGER", "LONG", "SMALLINT", "TINYINT", "SHORT", "BYTE", "BIGINTEGER"],
+    ),
     (FieldType::Plain(Type::Double), &["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC", "NUMBER", "BIGDECIMAL"]),
     (FieldType::Plain(Type::Text), &["STRING", "TEXT", "VARCHAR", "CHAR", "CHARACTER"]),
     (FieldType::Timestamp, &["TIMESTAMP", "DATETIME", "DATE"]),
@@ -33,7 +36,8 @@ impl FieldType {
 }
 
 pub(crate) fn unknown_type(name: &Name) -> Diagnostic {
-    Diagnostic::error(name.span, format!("unknown type `{}`", name.text)).suggest(&name.text, TYPES.iter().map(|(_, names)| names[0]))
+    Diagnostic::error(name.span, format!("unknown type `{}`", name.text))
+        .suggest(&name.text, TYPES.iter().map(|(_, names)| names[0]))
 }
 
 pub(super) struct Parser<'a> {

@@ -14,7 +14,9 @@ const CLAUSES: [&str; 9] =
 /// Parses the statements of one source. After an error it goes on at the next statement.
 pub(super) fn parse(source: usize, text: &str, problems: &mut Vec<Diagnostic>) -> Vec<Statement> {
     let mut statements = Vec::new();
-    for mut parser in segments(source, text, problems).into_iter().map(Parser::new).filter(|parser| !parser.peek().is(";")) {
+    for mut parser in
+        segments(source, text, problems).into_iter().map(Parser::new).filter(|parser| !parser.peek().is(";"))
+    {
         match parser.whole_statement() {
             Ok(statement) => statements.push(statement),
             Err(problem) => problems.extend(problem.map(|problem| *problem)),
@@ -63,7 +65,8 @@ impl Parser<'_> {
     fn stream(&mut self) -> Parsed<Statement> {
         let name = self.dotted_name("the stream's name")?;
         let fields = self.parenthesised(|parser| Ok((parser.dotted_name("a field name")?, parser.field_type()?)))?;
-        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types: Vec::new() };
+        let mut stream =
+            Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types: Vec::new() };
         loop {
             if stream.time.is_none() && self.eat("TIME") {
                 stream.time = Some(self.dotted_name("the field that holds the time")?);

@@ -14,7 +14,9 @@ use super::exact::ExactSum;
 /// Orders any two values: null first, then by kind, then by value.
 pub(crate) fn total_order(a: &Value, b: &Value) -> Ordering {
     let is_nan = |value: &Value| value.as_double().is_some_and(f64::is_nan);
-    let kind = |value: &Value| (if value.ty().is_number() { epl_compiler::Type::Int } else { value.ty() } as u8, is_nan(value));
+    let kind = |value: &Value| {
+        (if value.ty().is_number() { epl_compiler::Type::Int } else { value.ty() } as u8, is_nan(value))
+    };
     a.order(b).unwrap_or_else(|| kind(a).cmp(&kind(b)).then_with(|| a.to_text().cmp(&b.to_text())))
 }
 
@@ -111,7 +113,9 @@ impl Sliding {
 
     pub fn update(&mut self, total: &Total, value: Value, id: (u64, u64), enters: bool) {
         let is_skipped = value.is_null() && !matches!(self.kept, Kept::List(_));
-        if is_skipped || self.distinct.as_mut().is_some_and(|seen| seen.change(&value, enters) != Some(u64::from(enters))) {
+        if is_skipped
+            || self.distinct.as_mut().is_some_and(|seen| seen.change(&value, enters) != Some(u64::from(enters)))
+        {
             return;
         }
         let sign = if enters { 1 } else { -1 };
@@ -137,20 +141,29 @@ impl Sliding {
             }
             Kept::Values(values) => _ = values.change(&value, enters),
             Kept::Halves(halves) => {
-                let half = usize::from(halves[0].extreme(true).is_some_and(|middle| total_order(&value, middle).is_gt()));
+                let half =
+                    usize::from(halves[0].extreme(true).is_some_and(|middle| total_order(&value, middle).is_gt()));
                 halves[half].change(&value, enters);
                 let larger = usize::from(halves[1].len > halves[0].len);
-                if let Some(moved) = halves[larger].extreme(larger == 0).filter(|_| larger == 1 || halves[0].len > halves[1].len + 1).cloned() {
+                if let Some(moved) = halves[larger]
+                    .extreme(larger == 0)
+                    .filter(|_| larger == 1 || halves[0].len > halves[1].len + 1)
+                    .cloned()
+                {
                     halves[larger].change(&moved, false);
                     halves[1 - larger].change(&moved, true);
                 }
             }
-            Kept::List(list) if !enters => _ = list.iter().position(|entry| entry.0 == id).and_then(|at| list.remove(at)),
+            Kept::List(list) if !enters => {
+                _ = list.iter().position(|entry| entry.0 == id).and_then(|at| list.remove(at))
+            }
             Kept::List(list) => {
                 list.push_back((id, value));
                 match total.function {
                     TotalFunction::First(skipped) if !total.is_sliding => list.truncate(skipped + 1),
-                    TotalFunction::Last(skipped) if !total.is_sliding && list.len() > skipped + 1 => _ = list.pop_front(),
+                    TotalFunction::Last(skipped) if !total.is_sliding && list.len() > skipped + 1 => {
+                        _ = list.pop_front()
+                    }
                     _ => {}
                 }
             }
@@ -166,18 +179,28 @@ impl Sliding {
             (Kept::Values(values), TotalFunction::Avedev) if values.len > 0 => {
                 let numbers = values.counts.iter().map(|(value, &count)| Ok((number(&value.0)?, count as f64)));
                 let numbers = numbers.collect::<Result<Vec<_>, String>>()?;
-                let mean = |of: &dyn Fn(f64) -> f64| numbers.iter().map(|&(number, count)| of(number) * count).sum::<f64>() / values.len as f64;
+                let mean = |of: &dyn Fn(f64) -> f64| {
+                    numbers.iter().map(|&(number, count)| of(number) * count).sum::<f64>() / values.len as f64
+                };
                 let centre = mean(&|number| number);
                 mean(&|number| (number - centre).abs()).into()
             }
-            (Kept::Values(values), function) => values.extreme(function == TotalFunction::Max).cloned().unwrap_or_default(),
+            (Kept::Values(values), function) => {
+                values.extreme(function == TotalFunction::Max).cloned().unwrap_or_default()
+            }
             (Kept::Halves(halves), _) => {
                 let upper = halves[1].extreme(false).filter(|_| halves[0].len == halves[1].len);
-                let middle = halves[0].extreme(true).map(|lower| Ok::<_, String>(number(lower)?.midpoint(number(upper.unwrap_or(lower))?)));
+                let middle = halves[0]
+                    .extreme(true)
+                    .map(|lower| Ok::<_, String>(number(lower)?.midpoint(number(upper.unwrap_or(lower))?)));
                 middle.transpose()?.into()
             }
-            (Kept::List(list), TotalFunction::First(skipped)) => list.get(skipped).map(|entry| entry.1.clone()).unwrap_or_default(),
-            (Kept::List(list), TotalFunction::Last(skipped)) => list.iter().nth_back(skipped).map(|entry| entry.1.clone()).unwrap_or_default(),
+            (Kept::List(list), TotalFunction::First(skipped)) => {
+                list.get(skipped).map(|entry| entry.1.clone()).unwrap_or_default()
+            }
+            (Kept::List(list), TotalFunction::Last(skipped)) => {
+                list.iter().nth_back(skipped).map(|entry| entry.1.clone()).unwrap_or_default()
+            }
             (Kept::List(list), _) if list.is_empty() => Value::Null,
             (Kept::List(list), _) => Value::List(list.iter().map(|entry| entry.1.clone()).collect()),
         })
@@ -191,7 +214,9 @@ impl Sums {
         } else if self.count <= i64::from(squares.is_some()) {
             return Ok(Value::Null);
         } else if function == TotalFunction::Sum && self.doubles == 0 {
-            return i64::try_from(self.ints).map(Value::Int).map_err(|_| format!("the sum {} overflows a 64-bit integer", self.ints));
+            return i64::try_from(self.ints)
+                .map(Value::Int)
+                .map_err(|_| format!("the sum {} overflows a 64-bit integer", self.ints));
         }
         let mut sum = self.sum.clone();
         sum.add_int(self.ints);

@@ -69,7 +69,9 @@ pub(crate) trait Kernel {
 pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
     match &plan.nodes[node].kernel {
         plan::Kernel::Join(join) => Box::new(join::Join::new(Arc::new(join.clone()))),
-        plan::Kernel::Reactor(reactor) => Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len())),
+        plan::Kernel::Reactor(reactor) => {
+            Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len()))
+        }
         plan::Kernel::Suppress(suppress) => Box::new(suppress::Suppress::new(suppress.clone())),
     }
 }

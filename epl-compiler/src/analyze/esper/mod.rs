@@ -49,10 +49,14 @@ pub(super) fn bind(
     let mut uses_state = false;
     statement.for_each_expr(&mut |expr| uses_state |= expr.is_stateful());
     if uses_state {
-        problems.push(Diagnostic::error(syntax.select.span, "`get_state`, `set_state` and stateful functions are for SODSQL queries"));
+        problems.push(Diagnostic::error(
+            syntax.select.span,
+            "`get_state`, `set_state` and stateful functions are for SODSQL queries",
+        ));
     }
     if let Some(insert) = syntax.insert.as_ref().filter(|insert| ![0, columns.len()].contains(&insert.columns.len())) {
-        let message = format!("this names {} columns, but the statement selects {}", insert.columns.len(), columns.len());
+        let message =
+            format!("this names {} columns, but the statement selects {}", insert.columns.len(), columns.len());
         problems.push(Diagnostic::error(insert.stream.span, message));
     }
     let names = syntax.insert.iter().flat_map(|insert| &insert.columns);
@@ -103,14 +107,22 @@ impl Names {
             limit: None,
             destinations: Vec::new(),
         };
-        Self { plan, frames: vec![Frame::default()], context_key: Vec::new(), registers: Vec::new(), previous: None, tags: 0 }
+        Self {
+            plan,
+            frames: vec![Frame::default()],
+            context_key: Vec::new(),
+            registers: Vec::new(),
+            previous: None,
+            tags: 0,
+        }
     }
 }
 
 /// The properties that `exprs` read outside aggregates.
 fn properties<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<Expr> {
     let mut found = Vec::new();
-    let mut note = |expr: &Expr| found.extend(matches!(expr.kind, ExprKind::Field(..) | ExprKind::Time(_)).then(|| expr.clone()));
+    let mut note =
+        |expr: &Expr| found.extend(matches!(expr.kind, ExprKind::Field(..) | ExprKind::Time(_)).then(|| expr.clone()));
     exprs.into_iter().for_each(|expr| expr.visit(&mut note));
     found
 }
@@ -121,15 +133,21 @@ impl Binder<'_> {
         for (values, filtered) in &context.parts {
             let event = Visible::new(&filtered.stream.text, self.new_tag(), self.stream_named(&filtered.stream));
             let (tap, rest) = self.filter(filtered, vec![event.clone()]);
-            let values: Vec<Expr> = self.within(vec![event.clone()], |binder| values.iter().map(|value| binder.bind(value)).collect());
-            let fits = |first: &Key| first.values.len() == values.len() && first.values.iter().zip(&values).all(|(a, b)| a.ty.fits(b.ty));
+            let values: Vec<Expr> =
+                self.within(vec![event.clone()], |binder| values.iter().map(|value| binder.bind(value)).collect());
+            let fits = |first: &Key| {
+                first.values.len() == values.len() && first.values.iter().zip(&values).all(|(a, b)| a.ty.fits(b.ty))
+            };
             let span = filtered.stream.span;
             if !rest.is_empty() || !values.iter().all(|value| self.reads_only(value, event.tag)) {
                 self.report(Diagnostic::error(span, "a context's keys and filters read nothing but their own event"));
             } else if keys.iter().any(|key| key.tap.stream == tap.stream) {
                 self.report(unsupported(span, "a stream that is listed twice in a context"));
             } else if !keys.first().is_none_or(fits) {
-                self.report(Diagnostic::error(span, "each stream of a context needs as many keys as the first, of the same types"));
+                self.report(Diagnostic::error(
+                    span,
+                    "each stream of a context needs as many keys as the first, of the same types",
+                ));
             } else {
                 keys.push(Key { tap, values: values.iter().map(Expr::of_one_event).collect() });
             }
@@ -160,14 +178,17 @@ impl Binder<'_> {
             }
             _ => binder.bind(key),
         };
-        let order_by: Vec<_> = select.order_by.iter().map(|(key, is_descending)| (order_key(self, key), *is_descending)).collect();
+        let order_by: Vec<_> =
+            select.order_by.iter().map(|(key, is_descending)| (order_key(self, key), *is_descending)).collect();
         let totals = self.take_totals();
         let output = select.output.as_ref().map(|(emit, every)| match every {
             esper::Every::Events(count) => (*emit, Every::Events((*count).max(1))),
             esper::Every::Period(period) => (*emit, Every::Period(self.constant_period(period))),
         });
 
-        let read = properties(values.iter().chain(having.iter().filter(|_| group_by.is_empty())).chain(order_by.iter().map(|key| &key.0)));
+        let read = properties(
+            values.iter().chain(having.iter().filter(|_| group_by.is_empty())).chain(order_by.iter().map(|key| &key.0)),
+        );
         let (keys, is_aggregated) = (properties(&group_by), !totals.is_empty() || !group_by.is_empty());
         let is_per_group = is_aggregated && read.iter().all(|property| keys.contains(property));
         match &source {
@@ -186,15 +207,19 @@ impl Binder<'_> {
             }
         }
         plan.shape = if is_per_group { reactor::Shape::PerGroup } else { reactor::Shape::PerTuple };
-        (plan.source, plan.condition, plan.group_by, plan.totals, plan.having) = (source, condition, group_by, totals, having);
-        (plan.select, plan.is_distinct, plan.output, plan.order_by, plan.limit) = (values, select.is_distinct, output, order_by, select.limit);
+        (plan.source, plan.condition, plan.group_by, plan.totals, plan.having) =
+            (source, condition, group_by, totals, having);
+        (plan.select, plan.is_distinct, plan.output, plan.order_by, plan.limit) =
+            (values, select.is_distinct, output, order_by, select.limit);
         columns
     }
 
     /// Where no window or `prior` would notice, tests `where` with the stream's filter. Returns what is left of it.
     fn push_into_tap(&mut self, condition: Option<Expr>) -> Option<Expr> {
         let view = self.names().plan.views[0].clone();
-        let Some((tap, tag)) = view.tap.filter(|_| view.window == Window::Unbounded && view.lookbacks.is_none()) else { return condition };
+        let Some((tap, tag)) = view.tap.filter(|_| view.window == Window::Unbounded && view.lookbacks.is_none()) else {
+            return condition;
+        };
         let (mut rest, tap) = (conjuncts(condition?), self.names().plan.taps[tap].clone());
         let own = rest.iter().take_while(|test| self.reads_only(test, tag)).count();
         let tests = tap.test.into_iter().chain(rest.drain(..own).map(|test| test.of_one_event())).collect();
@@ -219,24 +244,32 @@ impl Binder<'_> {
                     let text = || expr.span.text(self.context.sources).to_owned();
                     (expr.span, vec![(name.as_ref().map_or_else(text, |name| name.text.clone()), self.bind(expr))])
                 }
-                Item::Wildcard(Some(name), span) => match events.iter().find(|event| event.name == name.text && !event.is_array) {
-                    Some(event) => (*span, self.read_all(event, None, *span)),
-                    None => {
-                        let error = Diagnostic::error(name.span, format!("unknown stream `{}`", name.text));
-                        self.report(error.suggest(&name.text, events.iter().map(|event| event.name.as_str())));
-                        continue;
+                Item::Wildcard(Some(name), span) => {
+                    match events.iter().find(|event| event.name == name.text && !event.is_array) {
+                        Some(event) => (*span, self.read_all(event, None, *span)),
+                        None => {
+                            let error = Diagnostic::error(name.span, format!("unknown stream `{}`", name.text));
+                            self.report(error.suggest(&name.text, events.iter().map(|event| event.name.as_str())));
+                            continue;
+                        }
                     }
-                },
-                Item::Wildcard(None, span) if matches!(source, Source::Join(_) | Source::Pattern(_)) => {
-                    (*span, events.iter().map(|event| (event.name.clone(), self.read_event(event, &[], *span))).collect())
                 }
-                Item::Wildcard(None, span) => (*span, events.iter().flat_map(|event| self.read_all(event, None, *span)).collect()),
+                Item::Wildcard(None, span) if matches!(source, Source::Join(_) | Source::Pattern(_)) => (
+                    *span,
+                    events.iter().map(|event| (event.name.clone(), self.read_event(event, &[], *span))).collect(),
+                ),
+                Item::Wildcard(None, span) => {
+                    (*span, events.iter().flat_map(|event| self.read_all(event, None, *span)).collect())
+                }
             };
             for (name, value) in more {
                 if let Some(first) = columns.iter().find(|column| column.0 == name) {
                     self.report(Diagnostic::duplicate("column", &name, span, first.2));
                 } else if ROW_FIELDS.contains(&name.as_str()) || name == REMOVED {
-                    self.report(Diagnostic::error(span, format!("every row has `{name}` already: choose another name")));
+                    self.report(Diagnostic::error(
+                        span,
+                        format!("every row has `{name}` already: choose another name"),
+                    ));
                 }
                 columns.push((name, value, span));
             }

@@ -129,7 +129,8 @@ impl Binder<'_> {
 
     /// Whether some visible event is known to have the property `name`, or `None` if one might.
     pub fn is_property(&self, name: &str) -> Option<bool> {
-        let answers: Vec<_> = self.visible().flatten().filter(|e| e.is_implicit).map(|e| self.has_property(e, &[name])).collect();
+        let answers: Vec<_> =
+            self.visible().flatten().filter(|e| e.is_implicit).map(|e| self.has_property(e, &[name])).collect();
         if answers.contains(&Some(true)) { Some(true) } else { answers.into_iter().min().unwrap_or(Some(false)) }
     }
 
@@ -141,13 +142,16 @@ impl Binder<'_> {
             return Ok((named.clone(), 1));
         }
         for events in self.visible() {
-            let having = |answer| events.iter().filter(move |event| event.is_implicit && self.has_property(event, path) == answer);
+            let having = |answer| {
+                events.iter().filter(move |event| event.is_implicit && self.has_property(event, path) == answer)
+            };
             let mut owners = having(Some(true)).chain(having(None).filter(|_| having(Some(true)).next().is_none()));
             match (owners.next(), owners.next()) {
                 (None, _) => {}
                 (Some(owner), None) => return Ok((owner.clone(), 0)),
                 (Some(a), Some(b)) => {
-                    let error = Diagnostic::error(span, format!("`{}` could be of `{}` or of `{}`", path[0], a.name, b.name));
+                    let error =
+                        Diagnostic::error(span, format!("`{}` could be of `{}` or of `{}`", path[0], a.name, b.name));
                     return Err(error.help(format!("write `{}.{}`", a.name, path[0])).into());
                 }
             }
@@ -157,7 +161,8 @@ impl Binder<'_> {
                 Fields::Of(stream) => &self.catalog.streams[*stream].fields,
                 Fields::Computed(fields) => fields,
             };
-            let own = Some(event.name.as_str()).filter(|name| !name.is_empty() && (path.len() > 1 || !event.is_implicit));
+            let own =
+                Some(event.name.as_str()).filter(|name| !name.is_empty() && (path.len() > 1 || !event.is_implicit));
             fields.iter().filter(|_| event.is_implicit).map(|field| field.name.as_str()).chain(own)
         });
         Err(Diagnostic::error(span, format!("unknown property `{}`", path[0])).suggest(path[0], known).into())
@@ -191,7 +196,14 @@ impl Binder<'_> {
             return self.report(error.help(format!("pick one, as in `{}[0].{}`", event.name, path.join("."))));
         }
         let argument = self.read_nth(event, None, &[], span);
-        let all = Total { function: TotalFunction::Window, argument, filter: None, is_distinct: false, is_sliding: false, ty: Type::List };
+        let all = Total {
+            function: TotalFunction::Window,
+            argument,
+            filter: None,
+            is_distinct: false,
+            is_sliding: false,
+            ty: Type::List,
+        };
         self.computed(Computed::OverTag(event.tag, all), Type::List)
     }
 
@@ -199,7 +211,9 @@ impl Binder<'_> {
         let alias = self.alias(event, nth, span);
         match &event.fields {
             Fields::Of(stream) => self.catalog.read_all(*stream, alias, span, self.context.options),
-            Fields::Computed(fields) => fields.iter().enumerate().map(|(at, f)| (f.name.clone(), Expr::field(alias, at, f.ty))).collect(),
+            Fields::Computed(fields) => {
+                fields.iter().enumerate().map(|(at, f)| (f.name.clone(), Expr::field(alias, at, f.ty))).collect()
+            }
         }
     }
 
@@ -207,12 +221,17 @@ impl Binder<'_> {
         let alias = self.alias(event, nth, span);
         match &event.fields {
             _ if path.is_empty() => {
-                let (names, values) = self.read_all(event, nth, span).into_iter().map(|(name, value)| (name.into(), value)).unzip();
+                let (names, values) =
+                    self.read_all(event, nth, span).into_iter().map(|(name, value)| (name.into(), value)).unzip();
                 let object = Expr::call(Function::Object(names), values, Type::Map);
                 // A tag that matched nothing is null, not an object of nulls.
                 let is_there = Expr { kind: ExprKind::Time(Moment::end(alias)), ty: Type::Int }.not_null();
                 let is_computed = matches!(event.fields, Fields::Computed(_));
-                if is_computed { object } else { Expr::call(Function::Case, vec![is_there, object, Expr::NULL.cast(Type::Map)], Type::Map) }
+                if is_computed {
+                    object
+                } else {
+                    Expr::call(Function::Case, vec![is_there, object, Expr::NULL.cast(Type::Map)], Type::Map)
+                }
             }
             Fields::Of(_) => self.event_field(alias, path, span),
             Fields::Computed(fields) => read_path(fields, alias, path).unwrap_or(Expr::NULL),
@@ -225,7 +244,8 @@ impl Binder<'_> {
         loop {
             match (&arguments.first()?.kind, &arguments.get(1)?.kind) {
                 (ast::ExprKind::Path(tag), ast::ExprKind::Literal(Value::Int(nth))) if tag.len() == 1 => {
-                    let event = self.visible().flatten().find(|event| event.is_array && event.name == tag[0].text)?.clone();
+                    let event =
+                        self.visible().flatten().find(|event| event.is_array && event.name == tag[0].text)?.clone();
                     return Some(self.read_nth(&event, Some(usize::try_from(*nth).ok()?), &path, span));
                 }
                 (ast::ExprKind::Apply(Operator::Call(name), inner), ast::ExprKind::Literal(Value::Text(part)))

@@ -29,8 +29,20 @@ const TOTALS: [(&str, TotalFunction); 13] = [
     ("window", TotalFunction::Window),
 ];
 
-const UNSUPPORTED: [&str; 12] =
-    ["nth", "rate", "leaving", "sorted", "maxby", "minby", "maxbyever", "minbyever", "instanceof", "typeof", "istream", "grouping"];
+const UNSUPPORTED: [&str; 12] = [
+    "nth",
+    "rate",
+    "leaving",
+    "sorted",
+    "maxby",
+    "minby",
+    "maxbyever",
+    "minbyever",
+    "instanceof",
+    "typeof",
+    "istream",
+    "grouping",
+];
 
 impl Binder<'_> {
     /// Binds `syntax` if Esper gives it a meaning of its own.
@@ -40,12 +52,12 @@ impl Binder<'_> {
             ExprKind::Path(path) => self.esper_path(path, span),
             ExprKind::Apply(Operator::Esper(operator), arguments) => self.esper_operator(operator, arguments, span),
             ExprKind::Apply(Operator::Call(name), arguments) => return self.esper_call(name, arguments, span),
-            ExprKind::Apply(Operator::Arithmetic(Arithmetic::Divide), arguments)
-                if !matches!(&arguments[1].kind, ExprKind::Literal(divisor) if divisor.as_double() != Some(0.0)) =>
-            {
+            ExprKind::Apply(Operator::Arithmetic(Arithmetic::Divide), arguments) if !matches!(&arguments[1].kind, ExprKind::Literal(divisor) if divisor.as_double() != Some(0.0)) => {
                 self.builtin_named("/", arguments)
             }
-            ExprKind::Apply(Operator::Cast(FieldType::Plain(Type::Text)), arguments) => self.builtin_named("string ", arguments),
+            ExprKind::Apply(Operator::Cast(FieldType::Plain(Type::Text)), arguments) => {
+                self.builtin_named("string ", arguments)
+            }
             ExprKind::Apply(Operator::Switch, arguments) => {
                 let (subject, mut arms) = (self.operand(&arguments[0]), self.operands(&arguments[1..]));
                 for arm in arms.chunks_exact_mut(2) {
@@ -78,12 +90,18 @@ impl Binder<'_> {
     fn esper_operator(&mut self, operator: &Esper, arguments: &[ast::Expr], span: Span) -> Expr {
         match operator {
             Esper::Symbol("||") => {
-                let texts = self.operands(arguments).into_iter().map(|operand| self.require(operand, Type::Text, "`||`")).collect();
+                let texts = self
+                    .operands(arguments)
+                    .into_iter()
+                    .map(|operand| self.require(operand, Type::Text, "`||`"))
+                    .collect();
                 Expr::builtin("concat", texts, Type::Text)
             }
             Esper::Symbol(symbol) => match self.builtin_named(symbol, arguments) {
                 result if matches!(result.ty, Type::Int | Type::Boolean | Type::Any | Type::Null) => result,
-                _ => self.report(Diagnostic::error(span, format!("`{symbol}` needs two whole numbers or two booleans"))),
+                _ => {
+                    self.report(Diagnostic::error(span, format!("`{symbol}` needs two whole numbers or two booleans")))
+                }
             },
             Esper::Is => {
                 let [a, b] = [0, 1].map(|at| self.operand(&arguments[at]));
@@ -93,7 +111,9 @@ impl Binder<'_> {
             Esper::Quantified { comparison, all } => self.quantified(*comparison, *all, arguments),
             Esper::Regexp => self.builtin_named("regexp ", arguments),
             Esper::Now => self.computed(Computed::Now, Type::Int),
-            Esper::Distinct => self.report(Diagnostic::error(span, "`distinct` belongs before an aggregate's argument")),
+            Esper::Distinct => {
+                self.report(Diagnostic::error(span, "`distinct` belongs before an aggregate's argument"))
+            }
             Esper::Subselect(select) => self.subselect(select, SubselectResult::Single).0,
             Esper::Exists(select) => self.subselect(select, SubselectResult::Exists).0,
             Esper::Method(path) => self.method(path, arguments, span),
@@ -103,7 +123,10 @@ impl Binder<'_> {
     /// A range takes its bounds in either order, and is false if anything is null, even when it is negated.
     fn range(&mut self, arguments: &[ast::Expr], includes: [bool; 2], is_negated: bool) -> Expr {
         let (subject, bounds) = (self.operand(&arguments[0]), self.operands(&arguments[1..]));
-        let sides = [("least", Comparison::Greater, Comparison::GreaterOrEqual), ("greatest", Comparison::Less, Comparison::LessOrEqual)];
+        let sides = [
+            ("least", Comparison::Greater, Comparison::GreaterOrEqual),
+            ("greatest", Comparison::Less, Comparison::LessOrEqual),
+        ];
         let mut tests = Vec::new();
         for ((name, exclusive, inclusive), includes) in sides.into_iter().zip(includes) {
             let (subject, copies) = (self.copy(&subject), bounds.iter().map(|bound| self.copy(bound)).collect());
@@ -129,12 +152,16 @@ impl Binder<'_> {
             if comparison == Comparison::Equal && !all {
                 return self.membership([vec![subject], others].concat());
             }
-            let combine = |_: &mut Self, tests| Expr::call(if all { Function::And } else { Function::Or }, tests, Type::Boolean);
+            let combine =
+                |_: &mut Self, tests| Expr::call(if all { Function::And } else { Function::Or }, tests, Type::Boolean);
             return self.compare_each(vec![subject], others.into_iter().map(|other| (comparison, other)), combine);
         }
         // An array that is null has no items, unlike a single value that is null.
-        let as_list = |other: Operand| if other.expr.ty == Type::List { other.expr } else { Expr::builtin("items ", vec![other.expr], Type::List) };
-        let values = [Expr::literal(comparison.symbol()), subject.expr].into_iter().chain(others.into_iter().map(as_list));
+        let as_list = |other: Operand| {
+            if other.expr.ty == Type::List { other.expr } else { Expr::builtin("items ", vec![other.expr], Type::List) }
+        };
+        let values =
+            [Expr::literal(comparison.symbol()), subject.expr].into_iter().chain(others.into_iter().map(as_list));
         Expr::builtin(if all { "all " } else { "any " }, values.collect(), Type::Boolean)
     }
 
@@ -163,7 +190,8 @@ impl Binder<'_> {
         let known = self.problems.len();
         let fits = self.esper_path(path, path[0].span).ty.fits(Type::Map) && self.problems.len() == known;
         self.problems.truncate(known);
-        let is_string_method = ["equals", "contains", "startsWith", "endsWith", "matches", "get", "containsKey", "equalsIgnoreCase"];
+        let is_string_method =
+            ["equals", "contains", "startsWith", "endsWith", "matches", "get", "containsKey", "equalsIgnoreCase"];
         fits && !is_string_method.contains(&path[path.len() - 1].text.as_str())
     }
 
@@ -180,7 +208,11 @@ impl Binder<'_> {
 
     fn mapped(&mut self, path: &[Name], key: &ast::Expr, span: Span) -> Expr {
         let map = Operand::new(self.esper_path(path, span), span);
-        Expr::builtin("element_at", vec![self.require(map, Type::Map, "a key in parentheses"), self.bind(key)], Type::Any)
+        Expr::builtin(
+            "element_at",
+            vec![self.require(map, Type::Map, "a key in parentheses"), self.bind(key)],
+            Type::Any,
+        )
     }
 
     fn esper_call(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Option<Expr> {
@@ -191,14 +223,18 @@ impl Binder<'_> {
             _ if self.is_user_call(&call) => return None,
             ("element_at", _) => return self.read_indexed_tag(arguments, span),
             ("exists", [property]) => self.bind(property).not_null(),
-            ("prior" | "prev" | "prevtail" | "prevcount" | "prevwindow", [_] | [_, _]) => self.lookback(&lower, arguments, span),
+            ("prior" | "prev" | "prevtail" | "prevcount" | "prevwindow", [_] | [_, _]) => {
+                self.lookback(&lower, arguments, span)
+            }
             _ if total.is_some() => self.total(total?, &lower, arguments, span),
             _ if UNSUPPORTED.contains(&lower.as_str()) || self.is_aggregate(&call) => {
                 self.report(unsupported(name.span, &format!("the function `{}`", name.text)))
             }
             (_, [key]) if !self.is_function(&name.text) || self.is_property(&name.text) == Some(true) => {
                 let is_text = matches!(key.kind, ExprKind::Literal(Value::Text(_)));
-                self.is_property(&name.text).unwrap_or(is_text).then(|| self.mapped(std::slice::from_ref(name), key, span))?
+                self.is_property(&name.text)
+                    .unwrap_or(is_text)
+                    .then(|| self.mapped(std::slice::from_ref(name), key, span))?
             }
             _ => return None,
         })
@@ -230,7 +266,9 @@ impl Binder<'_> {
             _ => (&arguments[0], None),
         };
         let value = self.event_or_value(value).expr;
-        let (ty, fixed) = (value.ty, |binder: &mut Self| count.map_or(1, |count| binder.constant_count(count, limits::LOOKBACK)) as usize);
+        let (ty, fixed) = (value.ty, |binder: &mut Self| {
+            count.map_or(1, |count| binder.constant_count(count, limits::LOOKBACK)) as usize
+        });
         if is_row_pattern {
             let count = fixed(self);
             let (tag, values) = self.names().previous.as_mut().expect("it was just seen");
@@ -238,7 +276,10 @@ impl Binder<'_> {
             return self.computed_field("prev", tag, column, ty, span);
         }
         let Some(view) = self.first_event_of(&value).and_then(|event| event.view) else {
-            return self.report(Diagnostic::error(span, format!("`{name}` needs a property of a stream in `from`, outside its filter")));
+            return self.report(Diagnostic::error(
+                span,
+                format!("`{name}` needs a property of a stream in `from`, outside its filter"),
+            ));
         };
         let mut index = |default: i64| count.map_or(Expr::literal(default), |count| self.number(count, name));
         let (lookback, ty) = match name {
@@ -251,7 +292,9 @@ impl Binder<'_> {
         let spare_tag = self.new_tag();
         let view = &mut self.names().plan.views[view];
         if name != "prior" && view.window == crate::plan::reactor::Window::Unbounded {
-            return self.report(Diagnostic::error(span, format!("`{name}` needs a data window")).help("`prior` works without one"));
+            return self.report(
+                Diagnostic::error(span, format!("`{name}` needs a data window")).help("`prior` works without one"),
+            );
         }
         let (tag, lookbacks) = view.lookbacks.get_or_insert((spare_tag, Vec::new()));
         let (tag, column) = (*tag, intern(lookbacks, lookback));
@@ -273,7 +316,8 @@ impl Binder<'_> {
             }
         }
         let ([argument] | [argument, _]) = arguments else {
-            return self.report(Diagnostic::error(span, format!("`{name}` takes 1 or 2 arguments, not {}", arguments.len())));
+            return self
+                .report(Diagnostic::error(span, format!("`{name}` takes 1 or 2 arguments, not {}", arguments.len())));
         };
         let inside = match self.frame().aggregation {
             Aggregation::Totals(..) => Aggregation::Forbidden,
@@ -301,14 +345,17 @@ impl Binder<'_> {
             Window => Type::List,
             Sum | Min | Max | First(_) | Last(_) => argument.ty,
         };
-        let (event, total) = (self.first_event_of(&argument), Total { function, argument, filter, is_distinct, is_sliding: false, ty });
+        let (event, total) =
+            (self.first_event_of(&argument), Total { function, argument, filter, is_distinct, is_sliding: false, ty });
         self.frame().aggregation = outside;
         let computed = match (&mut self.frame().aggregation, event) {
             (Aggregation::Totals(totals, can_leave), _) => {
                 Computed::Total(intern(totals, Total { is_sliding: *can_leave && !name.ends_with("ever"), ..total }))
             }
             (_, Some(event)) => Computed::OverTag(event.tag, total),
-            (_, None) => return self.report(Diagnostic::error(span, format!("`{name}` needs a property of a variable"))),
+            (_, None) => {
+                return self.report(Diagnostic::error(span, format!("`{name}` needs a property of a variable")));
+            }
         };
         self.computed(computed, ty)
     }

@@ -27,7 +27,13 @@ impl Binder<'_> {
     }
 
     /// Adds the nodes of `pattern`, which can read the tags `earlier`. Returns the tags that it gives.
-    fn pattern_node(&mut self, pattern: &Pattern, position: usize, earlier: &[Visible], builder: &mut Builder) -> Vec<Visible> {
+    fn pattern_node(
+        &mut self,
+        pattern: &Pattern,
+        position: usize,
+        earlier: &[Visible],
+        builder: &mut Builder,
+    ) -> Vec<Visible> {
         let index = builder.nodes.len();
         builder.nodes.push(PatternNode { operator: PatternOperator::Not, children: Vec::new(), position });
         let mut given: Vec<Visible> = Vec::new();
@@ -51,7 +57,9 @@ impl Binder<'_> {
                 given.extend(tag);
                 PatternOperator::Event(filter)
             }
-            PatternKind::Interval(period) => PatternOperator::Interval(self.within(all, |binder| binder.period(period))),
+            PatternKind::Interval(period) => {
+                PatternOperator::Interval(self.within(all, |binder| binder.period(period)))
+            }
             PatternKind::At(fields, zone) => PatternOperator::At(self.cron(fields, zone.as_ref(), pattern.span)),
             PatternKind::Every(keys) if keys.is_empty() => PatternOperator::Every,
             PatternKind::Every(keys) => self.within(all, |binder| binder.every_distinct(keys)),
@@ -60,10 +68,16 @@ impl Binder<'_> {
             PatternKind::Or => PatternOperator::Or,
             PatternKind::FollowedBy => PatternOperator::FollowedBy,
             PatternKind::Repeat { least, most } => {
-                let [least, most] = [least, most].map(|bound| bound.as_ref().map(|bound| self.constant_count(bound, u32::MAX.into())));
+                let [least, most] =
+                    [least, most].map(|bound| bound.as_ref().map(|bound| self.constant_count(bound, u32::MAX.into())));
                 let is_exact = least.is_some() && least == most;
-                if most.is_some_and(|most| most < least.unwrap_or(1).max(1)) || (pattern.children.len() == 1 && !is_exact) {
-                    self.report(Diagnostic::error(pattern.span, "expected a count such as `[3]`, or a rising range with `until`"));
+                if most.is_some_and(|most| most < least.unwrap_or(1).max(1))
+                    || (pattern.children.len() == 1 && !is_exact)
+                {
+                    self.report(Diagnostic::error(
+                        pattern.span,
+                        "expected a count such as `[3]`, or a rising range with `until`",
+                    ));
                 }
                 PatternOperator::Repeat(least.unwrap_or(0), most)
             }
@@ -71,7 +85,9 @@ impl Binder<'_> {
                 let most = most.as_ref().map(|most| self.constant_count(&most.parts[0].0, u32::MAX.into()));
                 PatternOperator::Within(self.within(earlier.to_vec(), |binder| binder.period(period)), most)
             }
-            PatternKind::While(condition) => PatternOperator::While(self.within(all, |binder| binder.bind_condition(condition))),
+            PatternKind::While(condition) => {
+                PatternOperator::While(self.within(all, |binder| binder.bind_condition(condition)))
+            }
         };
         given
     }
@@ -96,16 +112,29 @@ impl Binder<'_> {
         let own_tag = u32::MAX - stream as u32;
         let own = Visible::new(tag.map_or(&filtered.stream.text, |tag| &tag.name), own_tag, stream);
         let (tap, rest) = self.filter(filtered, vec![own]);
-        let is_range = |(own, comparison, other): &(crate::expr::Expr, crate::scalar::Comparison, crate::expr::Expr)| {
-            !comparison.is_equality() && own.ty.fits(Type::Double) && other.ty.fits(Type::Double) && [own.ty, other.ty] != [Type::Any; 2]
-        };
+        let is_range =
+            |(own, comparison, other): &(crate::expr::Expr, crate::scalar::Comparison, crate::expr::Expr)| {
+                !comparison.is_equality()
+                    && own.ty.fits(Type::Double)
+                    && other.ty.fits(Type::Double)
+                    && [own.ty, other.ty] != [Type::Any; 2]
+            };
         let range = self.correlations(&rest, own_tag).into_iter().find(is_range);
         let keys = self.equalities(&rest, own_tag);
-        EventFilter { tap: self.tap(tap), tag: tag.map(|tag| tag.tag), own_tag, condition: conjunction(rest), keys, range }
+        EventFilter {
+            tap: self.tap(tap),
+            tag: tag.map(|tag| tag.tag),
+            own_tag,
+            condition: conjunction(rest),
+            keys,
+            range,
+        }
     }
 
     fn every_distinct(&mut self, arguments: &[Argument]) -> PatternOperator {
-        let is_period = |last: &Argument| last.parts[0].1.is_some() || matches!(last.parts[0].0.kind, crate::syntax::ast::ExprKind::Literal(_));
+        let is_period = |last: &Argument| {
+            last.parts[0].1.is_some() || matches!(last.parts[0].0.kind, crate::syntax::ast::ExprKind::Literal(_))
+        };
         match arguments {
             [keys @ .., period] if !keys.is_empty() && is_period(period) => {
                 PatternOperator::EveryDistinct(self.keys(keys), Some(self.constant_period(period)))
@@ -116,7 +145,10 @@ impl Binder<'_> {
 
     fn cron(&mut self, fields: &[Vec<CronTerm>], zone: Option<&Name>, span: Span) -> Cron {
         if !(5..=6).contains(&fields.len()) {
-            self.report(Diagnostic::error(span, "`timer:at` takes minutes, hours, days, months, weekdays and, if you like, seconds"));
+            self.report(Diagnostic::error(
+                span,
+                "`timer:at` takes minutes, hours, days, months, weekdays and, if you like, seconds",
+            ));
         }
         let mut sets = [0, 0, 0, 0, 0, 1];
         for ((set, terms), (name, least, greatest)) in sets.iter_mut().zip(fields).zip(Cron::FIELDS) {

@@ -49,7 +49,8 @@ fn compile(pattern: &RowPattern, variables: &[Visible], program: &mut Vec<Instru
             program.extend(most.is_none().then(|| Instruction::Jump(forks[0])));
             let end = program.len();
             for fork in forks {
-                program[fork] = if *is_greedy { Instruction::Fork(fork + 1, end) } else { Instruction::Fork(end, fork + 1) };
+                program[fork] =
+                    if *is_greedy { Instruction::Fork(fork + 1, end) } else { Instruction::Fork(end, fork + 1) };
             }
         }
     }
@@ -74,7 +75,9 @@ impl Binder<'_> {
             RowPattern::Sequence(parts) | RowPattern::Either(parts) => {
                 parts.iter().for_each(|part| self.variables(part, row, is_repeated, variables));
             }
-            RowPattern::Repeat { inner, most, .. } => self.variables(inner, row, is_repeated || *most != Some(1), variables),
+            RowPattern::Repeat { inner, most, .. } => {
+                self.variables(inner, row, is_repeated || *most != Some(1), variables)
+            }
         }
     }
 
@@ -82,8 +85,10 @@ impl Binder<'_> {
     pub fn recognize(&mut self, syntax: &ast::Recognize) -> Recognize {
         let row = Visible { view: None, ..self.frame().events[0].clone() };
         let view = &self.names().plan.views[0];
-        if !matches!(view.window, Window::Unbounded | Window::KeepAll | Window::Length(_) | Window::Time(_) | Window::ExternallyTimed(..))
-            || !view.group_by.is_empty()
+        if !matches!(
+            view.window,
+            Window::Unbounded | Window::KeepAll | Window::Length(_) | Window::Time(_) | Window::ExternallyTimed(..)
+        ) || !view.group_by.is_empty()
         {
             self.report(unsupported(syntax.span, "`match_recognize` over a batch, unique or grouped window"));
         }
@@ -91,11 +96,15 @@ impl Binder<'_> {
         let (mut visible, mut program) = (Vec::new(), Vec::new());
         self.variables(&syntax.pattern, &row, false, &mut visible);
         if compile(&syntax.pattern, &visible, &mut program).is_none() {
-            self.report(Diagnostic::error(syntax.span, format!("this row pattern has more than {} states", limits::ROW_PATTERN)));
+            self.report(Diagnostic::error(
+                syntax.span,
+                format!("this row pattern has more than {} states", limits::ROW_PATTERN),
+            ));
         }
         program.push(Instruction::Accept);
 
-        let variable = |v: &Visible| Variable { name: v.name.clone(), tag: v.tag, definition: None, is_remembered: false };
+        let variable =
+            |v: &Visible| Variable { name: v.name.clone(), tag: v.tag, definition: None, is_remembered: false };
         let mut variables: Vec<Variable> = visible.iter().map(variable).collect();
         self.names().previous = Some((self.new_tag(), Vec::new()));
         for (name, definition) in &syntax.definitions {
@@ -119,17 +128,22 @@ impl Binder<'_> {
         }
         let previous = self.names().previous.take().expect("it was just set");
         if !previous.1.iter().all(|(_, value)| self.reads_only(value, row.tag)) {
-            self.report(Diagnostic::error(syntax.span, "in a definition, `prev` reads the variable that is being defined"));
+            self.report(Diagnostic::error(
+                syntax.span,
+                "in a definition, `prev` reads the variable that is being defined",
+            ));
         }
 
         self.frame().events = visible;
         self.frame().aggregation = Aggregation::OverTag(false);
         let measures: Vec<_> = syntax.measures.iter().map(|measure| self.bind(&measure.0)).collect();
-        let fields = syntax.measures.iter().zip(&measures).map(|((_, name), value)| Field::new(&name.text, value.ty)).collect();
+        let fields =
+            syntax.measures.iter().zip(&measures).map(|((_, name), value)| Field::new(&name.text, value.ty)).collect();
         let tag = self.new_tag();
         self.frame().events = vec![Visible { tag, fields: Fields::Computed(fields), ..row }];
         self.frame().aggregation = Aggregation::Forbidden;
-        let interval = syntax.interval.as_ref().map(|(period, or_terminated)| (self.constant_period(period), *or_terminated));
+        let interval =
+            syntax.interval.as_ref().map(|(period, or_terminated)| (self.constant_period(period), *or_terminated));
         let (all_matches, skip) = (syntax.all_matches, syntax.skip);
         Recognize { partition_by, program, variables, previous, measures: (tag, measures), all_matches, skip, interval }
     }

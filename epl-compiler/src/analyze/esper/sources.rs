@@ -5,7 +5,9 @@ use super::names::{Aggregation, Visible};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, ExprKind, Function};
 use crate::plan::StreamId;
-use crate::plan::reactor::{self, Computed, JoinKind, Source, Subselect, SubselectResult, Tag, Tap, TapId, View, Window};
+use crate::plan::reactor::{
+    self, Computed, JoinKind, Source, Subselect, SubselectResult, Tag, Tap, TapId, View, Window,
+};
 use crate::planner::intern;
 use crate::scalar::{Arithmetic, Comparison};
 use crate::syntax::ast::Name;
@@ -15,12 +17,37 @@ use crate::time::{self, Micros};
 use crate::value::{Type, Value};
 
 const WINDOWS: [&str; 12] = [
-    "length", "time", "length_batch", "time_batch", "lastevent", "firstevent", "firstlength", "unique", "firstunique", "keepall",
-    "groupwin", "ext_timed",
+    "length",
+    "time",
+    "length_batch",
+    "time_batch",
+    "lastevent",
+    "firstevent",
+    "firstlength",
+    "unique",
+    "firstunique",
+    "keepall",
+    "groupwin",
+    "ext_timed",
 ];
 const OTHER_WINDOWS: [&str; 17] = [
-    "time_length_batch", "time_accum", "firsttime", "ext_timed_batch", "sort", "rank", "time_order", "timetolive", "expr",
-    "expr_batch", "size", "uni", "linest", "correl", "weighted_avg", "merge", "groupby",
+    "time_length_batch",
+    "time_accum",
+    "firsttime",
+    "ext_timed_batch",
+    "sort",
+    "rank",
+    "time_order",
+    "timetolive",
+    "expr",
+    "expr_batch",
+    "size",
+    "uni",
+    "linest",
+    "correl",
+    "weighted_avg",
+    "merge",
+    "groupby",
 ];
 
 /// The parts of a condition that must each be true.
@@ -57,9 +84,13 @@ impl Binder<'_> {
     }
 
     pub fn constant_period(&mut self, argument: &Argument) -> Micros {
-        let micros = self.period(argument).as_literal().and_then(Value::as_double).map(|micros| micros.round() as Micros);
+        let micros =
+            self.period(argument).as_literal().and_then(Value::as_double).map(|micros| micros.round() as Micros);
         micros.filter(|micros| (1..=time::LIMIT).contains(micros)).unwrap_or_else(|| {
-            self.report(Diagnostic::error(argument.span, "expected a constant period that is more than zero, such as `10 sec`"));
+            self.report(Diagnostic::error(
+                argument.span,
+                "expected a constant period that is more than zero, such as `10 sec`",
+            ));
             1
         })
     }
@@ -68,8 +99,10 @@ impl Binder<'_> {
     pub fn filter(&mut self, filtered: &esper::Filtered, events: Vec<Visible>) -> (Tap, Vec<Expr>) {
         let tag = events[0].tag;
         self.within(events, |binder| {
-            let mut rest: Vec<Expr> = filtered.conditions.iter().flat_map(|test| conjuncts(binder.bind_condition(test))).collect();
-            let own = rest.extract_if(.., |test| binder.reads_only(test, tag)).map(|test| test.of_one_event()).collect();
+            let mut rest: Vec<Expr> =
+                filtered.conditions.iter().flat_map(|test| conjuncts(binder.bind_condition(test))).collect();
+            let own =
+                rest.extract_if(.., |test| binder.reads_only(test, tag)).map(|test| test.of_one_event()).collect();
             (Tap { stream: binder.stream_named(&filtered.stream), input: 0, test: conjunction(own) }, rest)
         })
     }
@@ -95,12 +128,22 @@ impl Binder<'_> {
 
     /// The windows of `from`, over tuples of `events`.
     pub fn view(&mut self, from: &esper::From, events: Vec<Visible>) -> View {
-        let mut view = View { tap: None, filter: None, group_by: Vec::new(), window: Window::Unbounded, index: None, lookbacks: None };
+        let mut view = View {
+            tap: None,
+            filter: None,
+            group_by: Vec::new(),
+            window: Window::Unbounded,
+            index: None,
+            lookbacks: None,
+        };
         self.within(events, |binder| {
             for (at, (name, arguments)) in from.windows.iter().enumerate() {
                 if view.window != Window::Unbounded {
                     binder.report(unsupported(name.span, "more than one data window on a stream"));
-                } else if name.text.eq_ignore_ascii_case("groupwin") && !arguments.is_empty() && at + 1 < from.windows.len() {
+                } else if name.text.eq_ignore_ascii_case("groupwin")
+                    && !arguments.is_empty()
+                    && at + 1 < from.windows.len()
+                {
                     view.group_by.extend(binder.keys(arguments));
                 } else {
                     view.window = binder.window(name, arguments);
@@ -132,13 +175,18 @@ impl Binder<'_> {
             ("time", [period]) => return Window::Time(self.constant_period(period)),
             ("time_batch", [period]) => return Window::TimeBatch(self.constant_period(period)),
             ("ext_timed", [timestamp, period]) => {
-                return Window::ExternallyTimed(self.number(&timestamp.parts[0].0, "ext_timed"), self.constant_period(period));
+                return Window::ExternallyTimed(
+                    self.number(&timestamp.parts[0].0, "ext_timed"),
+                    self.constant_period(period),
+                );
             }
             ("unique", [_, ..]) => return Window::Unique(self.keys(arguments)),
             ("firstunique", [_, ..]) => return Window::FirstUnique(self.keys(arguments)),
             ("time_batch", [_, _, ..]) => unsupported(name.span, "`time_batch` with a reference point or flow control"),
             ("groupwin", _) => Diagnostic::error(name.span, "`groupwin` needs keys, and a data window after it"),
-            (known, _) if WINDOWS.contains(&known) => Diagnostic::error(name.span, format!("`{known}` has the wrong number of arguments")),
+            (known, _) if WINDOWS.contains(&known) => {
+                Diagnostic::error(name.span, format!("`{known}` has the wrong number of arguments"))
+            }
             (other, _) if OTHER_WINDOWS.contains(&other) => unsupported(name.span, &format!("the window `{other}`")),
             (other, _) => Diagnostic::error(name.span, format!("unknown window `{other}`")).suggest(other, WINDOWS),
         };
@@ -148,16 +196,27 @@ impl Binder<'_> {
 
     /// For each of `conditions` that compares a value of the event `tag` with one that does not read it: those two.
     pub fn correlations(&mut self, conditions: &[Expr], tag: Tag) -> Vec<(Expr, Comparison, Expr)> {
-        let both_ways = conditions.iter().filter_map(Expr::as_comparison).flat_map(|(c, a, b)| [(a, c, b), (b, c.flipped(), a)]);
+        let both_ways =
+            conditions.iter().filter_map(Expr::as_comparison).flat_map(|(c, a, b)| [(a, c, b), (b, c.flipped(), a)]);
         let mut is_correlation = |own: &Expr, other: &Expr| {
-            self.reads(own, tag) && self.reads_only(own, tag) && !self.reads(other, tag) && other.aggregates().is_empty() && !other.aliases().is_empty()
+            self.reads(own, tag)
+                && self.reads_only(own, tag)
+                && !self.reads(other, tag)
+                && other.aggregates().is_empty()
+                && !other.aliases().is_empty()
         };
-        both_ways.filter(|(own, _, other)| is_correlation(own, other)).map(|(own, c, other)| (own.clone(), c, other.clone())).collect()
+        both_ways
+            .filter(|(own, _, other)| is_correlation(own, other))
+            .map(|(own, c, other)| (own.clone(), c, other.clone()))
+            .collect()
     }
 
     pub fn equalities(&mut self, conditions: &[Expr], tag: Tag) -> Vec<(Expr, Expr)> {
         let correlations = self.correlations(conditions, tag).into_iter();
-        correlations.filter(|correlation| correlation.1 == Comparison::Equal).map(|(own, _, other)| (own, other)).collect()
+        correlations
+            .filter(|correlation| correlation.1 == Comparison::Equal)
+            .map(|(own, _, other)| (own, other))
+            .collect()
     }
 
     /// Binds the streams of `from`, and makes their events visible.
@@ -231,7 +290,11 @@ impl Binder<'_> {
         let refusal = match &select.from[..] {
             _ if !select.group_by.is_empty() => "`group by` in a subselect",
             _ if select.items.len() > 1 => "a subselect with several columns",
-            _ if select.output.is_some() || !select.order_by.is_empty() || select.limit.is_some() || select.recognize.is_some() => {
+            _ if select.output.is_some()
+                || !select.order_by.is_empty()
+                || select.limit.is_some()
+                || select.recognize.is_some() =>
+            {
                 "`output`, `order by`, `limit` or `match_recognize` in a subselect"
             }
             [esper::From { source: esper::Source::Stream(filtered), .. }] => return Some(filtered.clone()),
@@ -261,7 +324,11 @@ impl Binder<'_> {
         });
         let item = column.ty;
         let is_plain = condition.is_none() && having.is_none() && view.filter.is_none() && view.group_by.is_empty();
-        if is_plain && view.window == Window::Length(1) && result == SubselectResult::Single && self.reads_only(&column, event.tag) {
+        if is_plain
+            && view.window == Window::Length(1)
+            && result == SubselectResult::Single
+            && self.reads_only(&column, event.tag)
+        {
             let register = intern(&mut self.names().registers, (tap, column.of_one_event()));
             return (self.computed(Computed::Register(register), item), item);
         }
@@ -269,7 +336,10 @@ impl Binder<'_> {
         let tests = condition.clone().map(conjuncts).unwrap_or_default();
         let is_correlated = !tests.iter().all(|test| self.reads_only(test, event.tag));
         if view.window == Window::Unbounded && (totals.is_empty() || is_correlated) {
-            self.report(Diagnostic::error(select.from[0].span, "this subselect needs a data window, such as `#lastevent`"));
+            self.report(Diagnostic::error(
+                select.from[0].span,
+                "this subselect needs a data window, such as `#lastevent`",
+            ));
         }
         let (keys, probe) = self.equalities(&tests, event.tag).into_iter().unzip();
         view.index = Some(keys).filter(|_| totals.is_empty() || is_correlated);
@@ -286,6 +356,10 @@ impl Binder<'_> {
     }
 
     pub fn take_totals(&mut self) -> Vec<reactor::Total> {
-        if let Aggregation::Totals(totals, _) = std::mem::take(&mut self.frame().aggregation) { totals } else { Vec::new() }
+        if let Aggregation::Totals(totals, _) = std::mem::take(&mut self.frame().aggregation) {
+            totals
+        } else {
+            Vec::new()
+        }
     }
 }

@@ -7,12 +7,17 @@ use crate::plan::reactor::{PatternNode, PatternOperator, Source, TotalFunction, 
 pub(super) fn warning(query: &EsperQuery) -> Option<Diagnostic> {
     let statement = &query.statement;
     let keeps_values = |total: &crate::plan::reactor::Total| {
-        !total.is_sliding && (total.is_distinct || matches!(total.function, TotalFunction::Median | TotalFunction::Avedev | TotalFunction::Window))
+        !total.is_sliding
+            && (total.is_distinct
+                || matches!(total.function, TotalFunction::Median | TotalFunction::Avedev | TotalFunction::Window))
     };
     let is_per_event = matches!(&statement.source, Source::Join(join) if join.unidirectional.is_some());
     let (what, cure) = if statement.views.iter().any(|view| view.window == Window::KeepAll) {
         ("`keepall` holds every event", "use a window with a limit, such as `#time(1 hour)`")
-    } else if statement.totals.iter().any(keeps_values) && statement.views[0].window == Window::Unbounded && !is_per_event {
+    } else if statement.totals.iter().any(keeps_values)
+        && statement.views[0].window == Window::Unbounded
+        && !is_per_event
+    {
         ("an aggregate holds every value", "add a data window, such as `#time(1 hour)`")
     } else if let Source::Pattern(nodes) = &statement.source {
         growth(nodes, 0)?
@@ -27,11 +32,18 @@ fn growth(nodes: &[PatternNode], at: usize) -> Option<(&'static str, &'static st
     let multiplies = |position: usize| children[..position].iter().any(|&child| repeats(nodes, child));
     match operator {
         PatternOperator::Within(..) => None,
-        PatternOperator::EveryDistinct(_, None) => Some(("`every-distinct` remembers every key", "give it a period after its keys")),
-        PatternOperator::FollowedBy if (1..children.len()).any(|position| multiplies(position) && !ends(nodes, children[position])) => {
+        PatternOperator::EveryDistinct(_, None) => {
+            Some(("`every-distinct` remembers every key", "give it a period after its keys"))
+        }
+        PatternOperator::FollowedBy
+            if (1..children.len()).any(|position| multiplies(position) && !ends(nodes, children[position])) =>
+        {
             Some(("`every` starts attempts that may wait for ever", "add `where timer:within(...)` to what follows it"))
         }
-        PatternOperator::And if children.iter().filter(|&&child| !matches!(nodes[child].operator, PatternOperator::Not)).count() > 1 && multiplies(children.len()) => {
+        PatternOperator::And
+            if children.iter().filter(|&&child| !matches!(nodes[child].operator, PatternOperator::Not)).count() > 1
+                && multiplies(children.len()) =>
+        {
             Some(("`and` remembers every match of an `every`", "put `where timer:within(...)` around the `and`"))
         }
         _ => children.iter().find_map(|&child| growth(nodes, child)),
@@ -52,9 +64,14 @@ fn ends(nodes: &[PatternNode], at: usize) -> bool {
     let mut children = nodes[at].children.iter().copied();
     match nodes[at].operator {
         PatternOperator::Interval(_) | PatternOperator::At(_) | PatternOperator::Within(..) => true,
-        PatternOperator::Event(_) | PatternOperator::Every | PatternOperator::EveryDistinct(..) | PatternOperator::Not => false,
+        PatternOperator::Event(_)
+        | PatternOperator::Every
+        | PatternOperator::EveryDistinct(..)
+        | PatternOperator::Not => false,
         PatternOperator::Or => children.any(|child| ends(nodes, child)),
-        PatternOperator::And => children.all(|child| ends(nodes, child) || matches!(nodes[child].operator, PatternOperator::Not)),
+        PatternOperator::And => {
+            children.all(|child| ends(nodes, child) || matches!(nodes[child].operator, PatternOperator::Not))
+        }
         PatternOperator::Repeat(..) => children.next_back().is_some_and(|last| ends(nodes, last)),
         PatternOperator::FollowedBy | PatternOperator::While(_) => children.all(|child| ends(nodes, child)),
     }

@@ -16,7 +16,10 @@ pub(super) fn is_stateless(statement: &Statement) -> bool {
 
 /// A key for each stream, such that events with different keys never affect each other's rows.
 pub(super) fn implied(statement: &Statement) -> Option<Vec<Key>> {
-    let shapes_rows = statement.output.is_some() || !statement.order_by.is_empty() || statement.limit.is_some() || statement.is_distinct;
+    let shapes_rows = statement.output.is_some()
+        || !statement.order_by.is_empty()
+        || statement.limit.is_some()
+        || statement.is_distinct;
     if shapes_rows || !statement.subselects.is_empty() {
         return None;
     }
@@ -33,8 +36,12 @@ pub(super) fn implied(statement: &Statement) -> Option<Vec<Key>> {
         // Whether a match waits for its interval depends on the other partitions' matches.
         Source::Recognize(recognize) if recognize.interval.is_some() => return None,
         Source::Recognize(recognize) => vec![of_view(first, &recognize.partition_by)?],
-        Source::Join(_) => statement.views.iter().map(|view| of_view(view, view.index.as_ref()?)).collect::<Option<_>>()?,
-        Source::Pattern(nodes) if first.window == Window::Unbounded && first.lookbacks.is_none() => of_pattern(statement, nodes)?,
+        Source::Join(_) => {
+            statement.views.iter().map(|view| of_view(view, view.index.as_ref()?)).collect::<Option<_>>()?
+        }
+        Source::Pattern(nodes) if first.window == Window::Unbounded && first.lookbacks.is_none() => {
+            of_pattern(statement, nodes)?
+        }
         Source::Pattern(_) => return None,
     };
     let mut keys: Vec<Key> = Vec::new();
@@ -64,17 +71,31 @@ fn splits(view: &View, key: &[Expr]) -> bool {
 /// For `every a=A -> ...`, a value of `a` that every later event must equal.
 fn of_pattern(statement: &Statement, nodes: &[PatternNode]) -> Option<Vec<(StreamId, Vec<Expr>)>> {
     use PatternOperator::{Event, Every, FollowedBy};
-    let [FollowedBy, Every, Event(opener)] = [0, 1, 2].map(|at| nodes.get(at).map_or(&PatternOperator::Not, |node| &node.operator)) else {
+    let [FollowedBy, Every, Event(opener)] =
+        [0, 1, 2].map(|at| nodes.get(at).map_or(&PatternOperator::Not, |node| &node.operator))
+    else {
         return None;
     };
-    let filters: Vec<_> = nodes[3..].iter().filter_map(|node| if let Event(filter) = &node.operator { Some(filter) } else { None }).collect();
+    let filters: Vec<_> = nodes[3..]
+        .iter()
+        .filter_map(|node| if let Event(filter) = &node.operator { Some(filter) } else { None })
+        .collect();
     let alias = |value: &Expr| Some(&statement.aliases[value.aliases().only()?]);
-    let candidates = filters.first()?.keys.iter().map(|key| &key.1).filter(|value| alias(value).map(|alias| alias.tag) == opener.tag);
+    let candidates = filters
+        .first()?
+        .keys
+        .iter()
+        .map(|key| &key.1)
+        .filter(|value| alias(value).map(|alias| alias.tag) == opener.tag);
     candidates.filter(|_| opener.tag.is_some()).find_map(|candidate| {
         let mut keys = vec![(statement.taps[opener.tap].stream, vec![candidate.of_one_event()])];
         for filter in &filters {
             // Every tagged event so far has the key, so it will do to equal any of them.
-            let is_key = |value: &Expr| alias(value).and_then(|alias| alias.stream).is_some_and(|s| keys.contains(&(s, vec![value.of_one_event()])));
+            let is_key = |value: &Expr| {
+                alias(value)
+                    .and_then(|alias| alias.stream)
+                    .is_some_and(|s| keys.contains(&(s, vec![value.of_one_event()])))
+            };
             let own = &filter.keys.iter().find(|key| is_key(&key.1))?.0;
             keys.push((statement.taps[filter.tap].stream, vec![own.of_one_event()]));
         }

@@ -49,11 +49,14 @@ fn units(members: &[Member], catalog: &Catalog) -> Vec<Vec<usize>> {
         graph.extend_with_edges([(node(first), node(index)), (node(index), node(first))]);
     }
     let queries = |component: &[NodeIndex]| {
-        let mut queries: Vec<usize> = component.iter().map(|node| node.index()).filter(|&index| index < members.len()).collect();
+        let mut queries: Vec<usize> =
+            component.iter().map(|node| node.index()).filter(|&index| index < members.len()).collect();
         queries.sort_unstable();
         queries
     };
-    let deduplicates = |node: &NodeIndex| node.index().checked_sub(members.len()).is_some_and(|s| catalog.details[s].deduplicate.is_some());
+    let deduplicates = |node: &NodeIndex| {
+        node.index().checked_sub(members.len()).is_some_and(|s| catalog.details[s].deduplicate.is_some())
+    };
     let mut units: Vec<Vec<usize>> = (kosaraju_scc(&graph).iter())
         .filter(|component| !component.iter().any(deduplicates))
         .map(|component| queries(component))
@@ -62,7 +65,9 @@ fn units(members: &[Member], catalog: &Catalog) -> Vec<Vec<usize>> {
         .collect();
     let mut is_placed = vec![false; members.len()];
     units.iter().flatten().for_each(|&index| is_placed[index] = true);
-    let is_open = |unit: &Vec<usize>| unit.first().is_some_and(|&first| !is_placed[first] && members[first].query.esper.is_some());
+    let is_open = |unit: &Vec<usize>| {
+        unit.first().is_some_and(|&first| !is_placed[first] && members[first].query.esper.is_some())
+    };
     units.extend(cycles.iter().map(|component| queries(component)).filter(is_open).collect::<Vec<_>>());
     units.sort();
     units
@@ -75,12 +80,19 @@ fn keeps_context_key(unit: &[&Member]) -> bool {
         let equal = key_columns(statement, keys);
         let origin = |part: &Expr| insert.columns[part.as_column()?].as_column();
         let key = keys.iter().find(|key| key.tap.stream == insert.stream);
-        key.is_some_and(|key| key.values.iter().zip(equal).all(|(part, equal)| origin(part).is_some_and(|at| equal.contains(&at))))
+        key.is_some_and(|key| {
+            key.values.iter().zip(equal).all(|(part, equal)| origin(part).is_some_and(|at| equal.contains(&at)))
+        })
     };
     context.is_some()
         && unit.iter().all(|member| {
-            let mut inner = member.query.inserts.iter().filter(|insert| unit.iter().any(|reader| reader.reads.contains(&insert.0.stream)));
-            member.esper().scope.context == *context && inner.all(|insert| keeps_key(&member.esper().statement, &insert.0))
+            let mut inner = member
+                .query
+                .inserts
+                .iter()
+                .filter(|insert| unit.iter().any(|reader| reader.reads.contains(&insert.0.stream)));
+            member.esper().scope.context == *context
+                && inner.all(|insert| keeps_key(&member.esper().statement, &insert.0))
         })
 }
 
@@ -88,15 +100,17 @@ fn keeps_context_key(unit: &[&Member]) -> bool {
 fn key_columns(statement: &Statement, keys: &[Key]) -> Vec<Vec<usize>> {
     // A tag or one side of an outer join may be null, so only a single stream's own key counts.
     let own = statement.views[0].tap.filter(|_| matches!(statement.source, crate::plan::reactor::Source::Stream));
-    let own = own.filter(|_| statement.shape == crate::plan::reactor::Shape::PerTuple || !statement.group_by.is_empty());
+    let own =
+        own.filter(|_| statement.shape == crate::plan::reactor::Shape::PerTuple || !statement.group_by.is_empty());
     let is_part = |value: &Expr, part: usize| match (&value.kind, own) {
         (ExprKind::Aggregate(slot), _) => statement.computed[*slot] == Computed::Key(part),
-        (ExprKind::Field(alias, _), Some((tap, tag))) if statement.aliases[*alias].tag == tag => {
-            keys.iter().any(|key| key.tap.stream == statement.taps[tap].stream && key.values[part] == value.of_one_event())
-        }
+        (ExprKind::Field(alias, _), Some((tap, tag))) if statement.aliases[*alias].tag == tag => keys
+            .iter()
+            .any(|key| key.tap.stream == statement.taps[tap].stream && key.values[part] == value.of_one_event()),
         _ => false,
     };
-    let columns = |part| (0..statement.select.len()).filter(|&column| is_part(&statement.select[column], part)).collect();
+    let columns =
+        |part| (0..statement.select.len()).filter(|&column| is_part(&statement.select[column], part)).collect();
     (0..keys.first().map_or(0, |key| key.values.len())).map(columns).collect()
 }
 
@@ -160,7 +174,13 @@ impl Feeds {
 
 impl Planner {
     /// Adds the nodes of the Esper statements among `members`. `readable` is what each stream's readers really read.
-    pub(super) fn reactors(&mut self, members: &[Member], catalog: &Catalog, readable: &[StreamId], problems: &mut Vec<Diagnostic>) {
+    pub(super) fn reactors(
+        &mut self,
+        members: &[Member],
+        catalog: &Catalog,
+        readable: &[StreamId],
+        problems: &mut Vec<Diagnostic>,
+    ) {
         let mut readers = vec![0; readable.len()];
         members.iter().flat_map(|member| &member.reads).for_each(|&stream| readers[stream] += 1);
         for unit in units(members, catalog) {
@@ -171,13 +191,15 @@ impl Planner {
     }
 
     fn reactor(&mut self, unit: &[&Member], readable: &[StreamId], readers: &[usize]) {
-        let own_reads = |stream: StreamId| unit.iter().flat_map(|member| &member.reads).filter(|&&read| read == stream).count();
+        let own_reads =
+            |stream: StreamId| unit.iter().flat_map(|member| &member.reads).filter(|&&read| read == stream).count();
         let first = unit[0].esper();
         let is_alone = unit.len() == 1 && unit[0].query.inserts.iter().all(|insert| own_reads(insert.0.stream) == 0);
         let is_free = is_alone && first.scope.context.is_none() && first.scope.registers.is_empty();
         let implied = is_free.then(|| keys::implied(&first.statement)).flatten();
         let is_keyed = implied.is_some() || keeps_context_key(unit);
-        let key = (is_keyed && unit.len() == 1).then(|| key_columns(&first.statement, implied.as_ref().unwrap_or(&first.scope.keys)));
+        let key = (is_keyed && unit.len() == 1)
+            .then(|| key_columns(&first.statement, implied.as_ref().unwrap_or(&first.scope.keys)));
 
         let mut reactor = Reactor::default();
         for member in unit {
@@ -185,7 +207,11 @@ impl Planner {
             let known = reactor.scopes.iter().position(|known| known.context == scope.context);
             let index = known.unwrap_or(reactor.scopes.len());
             let keys = implied.as_ref().unwrap_or(&scope.keys);
-            reactor.scopes.extend(known.is_none().then(|| Scope { context: scope.context.clone(), keys: keys.clone(), registers: Vec::new() }));
+            reactor.scopes.extend(known.is_none().then(|| Scope {
+                context: scope.context.clone(),
+                keys: keys.clone(),
+                registers: Vec::new(),
+            }));
             let mut statement = Statement { query: member.id, scope: index, ..statement.clone() };
             for computed in &mut statement.computed {
                 if let Computed::Register(register) = computed {
@@ -211,9 +237,15 @@ impl Planner {
             for (position, (insert, _)) in member.query.inserts.iter().enumerate() {
                 // Only the first can be an `insert into`: any other is the statement read by its name.
                 let selector = if position == 0 { member.esper().inserted } else { Selector::New };
-                let output = (readers[insert.stream] > own_reads(insert.stream)).then(|| output(self.copy_to(insert.stream)));
+                let output =
+                    (readers[insert.stream] > own_reads(insert.stream)).then(|| output(self.copy_to(insert.stream)));
                 let input = feeds.streams.iter().position(|&stream| stream == insert.stream);
-                statement.destinations.push(Destination { selector, columns: Some(insert.columns.clone()), output, input });
+                statement.destinations.push(Destination {
+                    selector,
+                    columns: Some(insert.columns.clone()),
+                    output,
+                    input,
+                });
             }
         }
 
@@ -224,14 +256,28 @@ impl Planner {
             None => Route::Everywhere,
         };
         let feed = |(input, (columns, wanted)): (usize, (Vec<Expr>, Option<Vec<Expr>>))| {
-            let any = |mut tests: Vec<Expr>| if tests.len() == 1 { tests.remove(0) } else { Expr::call(Function::Or, tests, Type::Boolean) };
-            Feed { stream: readable[feeds.streams[input]], filter: wanted.map(any).into_iter().collect(), columns, route: route(input), node: 0 }
+            let any = |mut tests: Vec<Expr>| {
+                if tests.len() == 1 { tests.remove(0) } else { Expr::call(Function::Or, tests, Type::Boolean) }
+            };
+            Feed {
+                stream: readable[feeds.streams[input]],
+                filter: wanted.map(any).into_iter().collect(),
+                columns,
+                route: route(input),
+                node: 0,
+            }
         };
         let feeds = feeds.columns.into_iter().zip(feeds.wanted).enumerate().map(feed).collect();
         // The key's columns are known by their place in the selected row, which a column list or a schema may change.
-        let keeps_order = |insert: &(Insert, bool)| insert.0.columns.iter().enumerate().all(|(at, column)| column.as_column() == Some(at));
+        let keeps_order = |insert: &(Insert, bool)| {
+            insert.0.columns.iter().enumerate().all(|(at, column)| column.as_column() == Some(at))
+        };
         let key = key.filter(|_| unit[0].query.inserts.iter().all(keeps_order));
-        let name = reactor.scopes[0].context.clone().filter(|_| unit.len() > 1).unwrap_or_else(|| unit[0].query.name.text.clone());
+        let name = reactor.scopes[0]
+            .context
+            .clone()
+            .filter(|_| unit.len() > 1)
+            .unwrap_or_else(|| unit[0].query.name.text.clone());
         self.add_node(&name, feeds, Kernel::Reactor(reactor), outputs, key);
     }
 }

@@ -114,7 +114,10 @@ pub(crate) enum PatternKind {
     Or,
     FollowedBy,
     /// The second child, if there is one, comes after `until`.
-    Repeat { least: Option<Expr>, most: Option<Expr> },
+    Repeat {
+        least: Option<Expr>,
+        most: Option<Expr>,
+    },
     Within(Argument, Option<Argument>),
     While(Expr),
 }
@@ -155,9 +158,15 @@ pub(crate) enum Operator {
     /// `is`, under which null equals null.
     Is,
     /// The value and its two bounds, each of which may be included.
-    Range { includes: [bool; 2], is_negated: bool },
+    Range {
+        includes: [bool; 2],
+        is_negated: bool,
+    },
     /// The value, and what it is compared with: all of them, or any. `in` is `= any`.
-    Quantified { comparison: Comparison, all: bool },
+    Quantified {
+        comparison: Comparison,
+        all: bool,
+    },
     Regexp,
     Now,
     /// The `distinct` before an aggregate's argument.

@@ -14,7 +14,11 @@ impl Parser<'_> {
     }
 
     /// Operands joined from the left by any of `symbols`, which in SODSQL are not operators.
-    pub(in crate::syntax) fn esper_chain(&mut self, symbols: &[&'static str], operand: fn(&mut Self) -> Parsed<Expr>) -> Parsed<Expr> {
+    pub(in crate::syntax) fn esper_chain(
+        &mut self,
+        symbols: &[&'static str],
+        operand: fn(&mut Self) -> Parsed<Expr>,
+    ) -> Parsed<Expr> {
         let start = self.peek().span;
         let mut left = operand(self)?;
         while let Some(symbol) = symbols.iter().find(|symbol| self.is_esper && self.eat(symbol)) {
@@ -29,7 +33,9 @@ impl Parser<'_> {
         let after_not = self.ahead(usize::from(self.peek().is("not")));
         let is_quantified = self.ahead(1).is_any(&["any", "some", "all"]) && self.ahead(2).is("(");
         self.is_esper
-            && (after_not.is_any(&["in", "between", "regexp"]) || self.peek().is("is") || (is_quantified && self.comparison().is_some()))
+            && (after_not.is_any(&["in", "between", "regexp"])
+                || self.peek().is("is")
+                || (is_quantified && self.comparison().is_some()))
     }
 
     pub(in crate::syntax) fn esper_test(&mut self, left: Expr, start: Span) -> Parsed<Expr> {
@@ -76,12 +82,19 @@ impl Parser<'_> {
             }
             return self.esper(Esper::Range { includes: [includes_low, includes_high], is_negated }, arguments, start);
         }
-        let test = self.quantified(Esper::Quantified { comparison: Comparison::Equal, all: false }, arguments, first, start)?;
+        let test =
+            self.quantified(Esper::Quantified { comparison: Comparison::Equal, all: false }, arguments, first, start)?;
         if is_negated { self.apply(Operator::Not, vec![test], start) } else { Ok(test) }
     }
 
     /// The rest of a list or a subselect, up to its closing bracket.
-    fn quantified(&mut self, operator: Esper, mut arguments: Vec<Expr>, first: Option<Expr>, start: Span) -> Parsed<Expr> {
+    fn quantified(
+        &mut self,
+        operator: Esper,
+        mut arguments: Vec<Expr>,
+        first: Option<Expr>,
+        start: Span,
+    ) -> Parsed<Expr> {
         arguments.push(match first {
             Some(first) => first,
             None if self.peek().is("select") => self.subselect(Esper::Subselect)?,
@@ -113,14 +126,19 @@ impl Parser<'_> {
         let start = token.span;
         let is_joined = next.kind == Kind::Word && next.span.start == start.end;
         let mut atom = match token.kind {
-            Kind::Number if is_joined && (next.is_any(&["l", "d", "f"]) || (token.text == "0" && next.text.starts_with(['x', 'X']))) => {
+            Kind::Number
+                if is_joined
+                    && (next.is_any(&["l", "d", "f"]) || (token.text == "0" && next.text.starts_with(['x', 'X']))) =>
+            {
                 self.at += 2;
                 let value = match next.text.to_ascii_lowercase().as_str() {
                     "l" => token.text.parse().ok().map(Value::Int),
                     "d" | "f" => token.text.parse().ok().map(Value::Double),
                     hex => i64::from_str_radix(hex[1..].trim_end_matches('l'), 16).ok().map(Value::Int),
                 };
-                let Some(value) = value else { return fail(Diagnostic::error(self.since(start), "this is not a 64-bit number")) };
+                let Some(value) = value else {
+                    return fail(Diagnostic::error(self.since(start), "this is not a 64-bit number"));
+                };
                 Expr::leaf(ExprKind::Literal(value), start)
             }
             Kind::Symbol if self.eat("{") => {
@@ -128,7 +146,9 @@ impl Parser<'_> {
                 self.expect("}")?;
                 self.call("list", start, items, start)?
             }
-            Kind::Symbol if token.is("(") && next.is("select") => self.in_parentheses(|parser| parser.subselect(Esper::Subselect))?,
+            Kind::Symbol if token.is("(") && next.is("select") => {
+                self.in_parentheses(|parser| parser.subselect(Esper::Subselect))?
+            }
             Kind::Word if token.is("exists") && self.ahead(2).is("select") => {
                 self.advance();
                 self.in_parentheses(|parser| parser.subselect(Esper::Exists))?
@@ -139,7 +159,9 @@ impl Parser<'_> {
                 }
                 self.esper(Esper::Now, Vec::new(), start)?
             }
-            Kind::Word if next.is_name() && token.is("new") && self.ahead(2).is_any(&["(", "."]) => return self.refuse("`new`"),
+            Kind::Word if next.is_name() && token.is("new") && self.ahead(2).is_any(&["(", "."]) => {
+                return self.refuse("`new`");
+            }
             Kind::Word if next.is("{") && token.is("new") => return self.refuse("`new`"),
             Kind::Word if next.is("=") && self.ahead(2).is(">") => return self.refuse("a lambda expression"),
             Kind::Word if token.is("distinct") && !next.is_any(&[")", ",", "."]) => {

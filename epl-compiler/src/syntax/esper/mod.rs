@@ -16,8 +16,29 @@ use crate::value::Type;
 
 /// Words that can follow a stream or a column, and so are not a name for it.
 const FOLLOWERS: [&str; 23] = [
-    "from", "where", "group", "having", "output", "order", "limit", "on", "inner", "left", "right", "full", "outer", "join",
-    "unidirectional", "match_recognize", "create", "select", "insert", "context", "for", "retain", "pattern",
+    "from",
+    "where",
+    "group",
+    "having",
+    "output",
+    "order",
+    "limit",
+    "on",
+    "inner",
+    "left",
+    "right",
+    "full",
+    "outer",
+    "join",
+    "unidirectional",
+    "match_recognize",
+    "create",
+    "select",
+    "insert",
+    "context",
+    "for",
+    "retain",
+    "pattern",
 ];
 
 pub(crate) fn unsupported(span: Span, construct: &str) -> Diagnostic {
@@ -69,7 +90,9 @@ impl Parser<'_> {
                 match token.kind {
                     Kind::End | Kind::Invalid => return self.unexpected("`)`"),
                     Kind::Text if is_name => name = Some(Name { text: self.text(token), span: token.span }),
-                    Kind::Text if ["reclaim_group", "max_engine_states"].iter().any(|hint| token.text.contains(hint)) => {
+                    Kind::Text
+                        if ["reclaim_group", "max_engine_states"].iter().any(|hint| token.text.contains(hint)) =>
+                    {
                         return self.refuse("this hint");
                     }
                     _ => depth = depth + usize::from(token.is("(")) - usize::from(token.is(")")),
@@ -111,7 +134,7 @@ impl Parser<'_> {
             ("endtimestamp", "`endtimestamp`"),
         ])?;
         let nested_types = std::mem::take(&mut self.nested_types);
-Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types }))
+        Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types }))
     }
 
     /// A simple type, an array, or the name of another schema, whose events are maps.
@@ -153,7 +176,11 @@ Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, dedupli
             parser.expect("from")?;
             Ok((keys, parser.filtered()?))
         })?;
-        self.refuse_any(&[("initiated", "`initiated by`"), ("terminated", "`terminated by`"), ("as", "a name for a context's event")])?;
+        self.refuse_any(&[
+            ("initiated", "`initiated by`"),
+            ("terminated", "`terminated by`"),
+            ("as", "a name for a context's event"),
+        ])?;
         Ok(Statement::Context(Context { name, parts }))
     }
 
@@ -166,7 +193,8 @@ Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, dedupli
         let selector = self.selector();
         self.expect("into")?;
         let stream = self.name("a stream")?;
-        let columns = if self.peek().is("(") { self.parenthesised(|parser| parser.dotted_name("a column"))? } else { Vec::new() };
+        let columns =
+            if self.peek().is("(") { self.parenthesised(|parser| parser.dotted_name("a column"))? } else { Vec::new() };
         self.refuse_any(&[("event", "`event-precedence`")])?;
         Ok(Insert { stream, selector, columns })
     }
@@ -225,21 +253,42 @@ Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, dedupli
         let recognize = if self.eat("match_recognize") { Some(self.recognize()?) } else { None };
         let condition = self.after("where")?;
         let group_by = self.after_by("group", |parser| {
-            let is_rollup = parser.peek().is_any(&["rollup", "cube", "grouping"]) && !parser.ahead(1).is_any(&[",", ".", ";"]);
+            let is_rollup =
+                parser.peek().is_any(&["rollup", "cube", "grouping"]) && !parser.ahead(1).is_any(&[",", ".", ";"]);
             if is_rollup { parser.refuse("`rollup`, `cube` or `grouping sets`") } else { parser.expression() }
         })?;
         let having = self.after("having")?;
         let output = if self.eat("output") { Some(self.output()?) } else { None };
-        let order_by = self.after_by("order", |parser| Ok((parser.expression()?, !parser.eat("asc") && parser.eat("desc"))))?;
+        let order_by =
+            self.after_by("order", |parser| Ok((parser.expression()?, !parser.eat("asc") && parser.eat("desc"))))?;
         let limit = if self.eat("limit") { Some(self.limit()?) } else { None };
-        Ok(Select { span, selector, is_distinct, items, from, join, recognize, condition, group_by, having, output, order_by, limit })
+        Ok(Select {
+            span,
+            selector,
+            is_distinct,
+            items,
+            from,
+            join,
+            recognize,
+            condition,
+            group_by,
+            having,
+            output,
+            order_by,
+            limit,
+        })
     }
 
     fn join_kind(&mut self) -> Parsed<Option<JoinKind>> {
         if self.eat(",") || self.eat("join") {
             return Ok(Some(JoinKind::Inner));
         }
-        let kinds = [("inner", JoinKind::Inner), ("left", JoinKind::Left), ("right", JoinKind::Right), ("full", JoinKind::Full)];
+        let kinds = [
+            ("inner", JoinKind::Inner),
+            ("left", JoinKind::Left),
+            ("right", JoinKind::Right),
+            ("full", JoinKind::Full),
+        ];
         let Some((_, kind)) = kinds.into_iter().find(|kind| self.eat(kind.0)) else { return Ok(None) };
         self.eat("outer");
         self.expect("join").map(|()| Some(kind))

@@ -20,7 +20,12 @@ impl Parser<'_> {
         Pattern { kind, children, span: self.since(start) }
     }
 
-    fn joined(&mut self, operator: &'static str, kind: PatternKind, operand: impl FnMut(&mut Self) -> Parsed<Pattern>) -> Parsed<Pattern> {
+    fn joined(
+        &mut self,
+        operator: &'static str,
+        kind: PatternKind,
+        operand: impl FnMut(&mut Self) -> Parsed<Pattern>,
+    ) -> Parsed<Pattern> {
         let start = self.peek().span;
         let mut children = self.separated(operator, operand)?;
         Ok(if children.len() == 1 { children.remove(0) } else { self.node(kind, children, start) })
@@ -82,7 +87,12 @@ impl Parser<'_> {
             match (name.text.as_str(), arguments.next(), arguments.next(), arguments.next()) {
                 ("within", Some(period), None, None) => PatternKind::Within(period, None),
                 ("withinmax", Some(period), most @ Some(_), None) => PatternKind::Within(period, most),
-                _ => return fail(Diagnostic::error(name.span, "expected `timer:within(period)` or `timer:withinmax(period, count)`")),
+                _ => {
+                    return fail(Diagnostic::error(
+                        name.span,
+                        "expected `timer:within(period)` or `timer:withinmax(period, count)`",
+                    ));
+                }
             }
         } else {
             return Ok(inner);
@@ -129,14 +139,20 @@ impl Parser<'_> {
                 let (mut fields, mut zone) = (vec![self.cron_field()?], None);
                 while zone.is_none() && self.eat(",") {
                     match self.peek() {
-                        token if token.kind == Kind::Text => zone = Some(Name { text: self.text(token), span: self.advance().span }),
+                        token if token.kind == Kind::Text => {
+                            zone = Some(Name { text: self.text(token), span: self.advance().span })
+                        }
                         _ => fields.push(self.cron_field()?),
                     }
                 }
                 PatternKind::At(fields, zone)
             }
             "schedule" => return fail(super::unsupported(name.span, "`timer:schedule`")),
-            other => return fail(Diagnostic::error(name.span, format!("unknown timer `{other}`")).suggest(other, ["interval", "at"])),
+            other => {
+                return fail(
+                    Diagnostic::error(name.span, format!("unknown timer `{other}`")).suggest(other, ["interval", "at"]),
+                );
+            }
         };
         self.expect(")").map(|()| kind)
     }
@@ -154,6 +170,10 @@ impl Parser<'_> {
             return self.refuse("`last`, `weekday` or an expression in `timer:at`");
         }
         let (low, span) = self.count("a number, a range or `*`")?;
-        Ok(CronTerm::Range(low, if self.eat(":") { self.count("the end of the range")?.0 } else { low }, self.since(span)))
+        Ok(CronTerm::Range(
+            low,
+            if self.eat(":") { self.count("the end of the range")?.0 } else { low },
+            self.since(span),
+        ))
     }
 }

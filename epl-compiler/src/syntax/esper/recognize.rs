@@ -60,9 +60,11 @@ impl Parser<'_> {
 
     fn row_step(&mut self) -> Parsed<RowPattern> {
         self.refuse_any(&[("match_recognize_permute", "`match_recognize_permute`")])?;
-        let inner = if self.peek().is("(") { self.row_group()? } else { RowPattern::Variable(self.name("a variable")?) };
+        let inner =
+            if self.peek().is("(") { self.row_group()? } else { RowPattern::Variable(self.name("a variable")?) };
         let quantifiers = [("*", (0, None)), ("+", (1, None)), ("?", (0, Some(1)))];
-        let (least, most) = if let Some((_, bounds)) = quantifiers.into_iter().find(|quantifier| self.eat(quantifier.0)) {
+        let (least, most) = if let Some((_, bounds)) = quantifiers.into_iter().find(|quantifier| self.eat(quantifier.0))
+        {
             bounds
         } else if self.eat("{") {
             let least = if self.peek().is(",") { 0 } else { self.count("a count")?.0 };

@@ -56,7 +56,12 @@ pub(super) struct Alarms<'a> {
 
 impl Alarms<'_> {
     fn appointment(&mut self, time: Micros) -> Appointment {
-        Appointment { time, statement: self.statement, rank: *self.rank.get_or_insert_with(|| rank(self.key)), slot: self.slot }
+        Appointment {
+            time,
+            statement: self.statement,
+            rank: *self.rank.get_or_insert_with(|| rank(self.key)),
+            slot: self.slot,
+        }
     }
 
     /// Returns the time at which it will fire, which is always later than now.

@@ -152,7 +152,10 @@ impl<'a> Run<'a, '_> {
         candidates.sort_unstable();
         for (serial, id) in candidates {
             let Operator::Event(filter) = &self.node(id).operator else { continue };
-            let holds = |tuple: &Tuple| filter.condition.is_none() || self.facts.of(tuple).with(&[(filter.own_tag, row())]).holds(&filter.condition);
+            let holds = |tuple: &Tuple| {
+                filter.condition.is_none()
+                    || self.facts.of(tuple).with(&[(filter.own_tag, row())]).holds(&filter.condition)
+            };
             if self.is_alive(id, serial) && holds(&self.automaton.instances[id as usize].tuple) {
                 let mut tuple = std::mem::take(&mut self.at(id).tuple);
                 tuple.extend(filter.tag.map(|tag| (tag, row())));
@@ -191,11 +194,16 @@ impl<'a> Run<'a, '_> {
         let automaton = &mut *self.automaton;
         automaton.serial += 1;
         let (serial, id) = (automaton.serial, automaton.free.pop().unwrap_or(automaton.instances.len() as u32));
-        let next = automaton.instances.get_mut(parent as usize).map_or(NONE, |parent| std::mem::replace(&mut parent.first_child, id));
+        let next = automaton
+            .instances
+            .get_mut(parent as usize)
+            .map_or(NONE, |parent| std::mem::replace(&mut parent.first_child, id));
         automaton.instances.get_mut(next as usize).into_iter().for_each(|next| next.siblings[0] = id);
 
         let env = self.facts.of(&tuple);
-        let mut set_timer = |due: Option<Micros>| due.map_or(Memory::None, |due| Memory::Timer(self.alarms.set(due, Wake::Pattern(serial, id)), 0));
+        let mut set_timer = |due: Option<Micros>| {
+            due.map_or(Memory::None, |due| Memory::Timer(self.alarms.set(due, Wake::Pattern(serial, id)), 0))
+        };
         let after = |period: &Expr| match env.value(period).as_double() {
             Some(micros) => Some(self.facts.now.saturating_add(micros.round() as Micros)),
             None => self.facts.settle(Err("a timer's period is null".into())).as_int(),
@@ -215,7 +223,16 @@ impl<'a> Run<'a, '_> {
             Operator::EveryDistinct(..) => Memory::Seen(Box::default()),
             _ => Memory::None,
         };
-        let instance = Instance { node: node as u32, serial, parent, first_child: NONE, siblings: [NONE, next], tuple, memory, is_restarting: false };
+        let instance = Instance {
+            node: node as u32,
+            serial,
+            parent,
+            first_child: NONE,
+            siblings: [NONE, next],
+            tuple,
+            memory,
+            is_restarting: false,
+        };
         match automaton.instances.get_mut(id as usize) {
             Some(place) => *place = instance,
             None => automaton.instances.push(instance),
@@ -270,7 +287,8 @@ impl<'a> Run<'a, '_> {
             self.stop(child);
         }
         let instance = self.at(id);
-        let (node, serial, parent, [previous, next]) = (instance.node, std::mem::take(&mut instance.serial), instance.parent, instance.siblings);
+        let (node, serial, parent, [previous, next]) =
+            (instance.node, std::mem::take(&mut instance.serial), instance.parent, instance.siblings);
         instance.tuple = Tuple::new();
         match std::mem::replace(&mut instance.memory, Memory::None) {
             Memory::Waiting(hash, bound) => _ = self.automaton.waiting.remove(&(node, hash, bound, serial)),
@@ -309,7 +327,9 @@ impl<'a> Run<'a, '_> {
         let (id, position) = (self.at(child).parent, self.node(child).position);
         if id == NONE {
             self.matches.push(tuple);
-            return if is_final { self.stop(child) };
+            return if is_final {
+                self.stop(child)
+            };
         }
         let node = self.node(id);
         let is_every = matches!(node.operator, Operator::Every | Operator::EveryDistinct(..));
@@ -337,8 +357,16 @@ impl<'a> Run<'a, '_> {
                 }
             },
             Operator::Within(_, most) => {
-                let passed = if let Memory::Timer(_, passed) = &mut self.at(id).memory { std::mem::replace(passed, *passed + 1) } else { 0 };
-                if most.is_some_and(|most| passed >= most) { self.failed(id) } else { self.matched(id, tuple, is_final) }
+                let passed = if let Memory::Timer(_, passed) = &mut self.at(id).memory {
+                    std::mem::replace(passed, *passed + 1)
+                } else {
+                    0
+                };
+                if most.is_some_and(|most| passed >= most) {
+                    self.failed(id)
+                } else {
+                    self.matched(id, tuple, is_final)
+                }
             }
             Operator::While(condition) => match self.facts.of(&tuple).value(condition) {
                 Value::Boolean(true) => self.matched(id, tuple, is_final),
@@ -352,7 +380,9 @@ impl<'a> Run<'a, '_> {
     }
 
     fn is_distinct(&mut self, id: u32, tuple: &Tuple) -> bool {
-        let (Operator::EveryDistinct(parts, period), facts) = (&self.node(id).operator, self.facts) else { return true };
+        let (Operator::EveryDistinct(parts, period), facts) = (&self.node(id).operator, self.facts) else {
+            return true;
+        };
         let Memory::Seen(seen) = &mut self.at(id).memory else { return true };
         while let Some((_, key)) = seen.by_age.pop_front_if(|oldest| oldest.0 <= facts.now) {
             seen.keys.remove(&key);
@@ -366,12 +396,16 @@ impl<'a> Run<'a, '_> {
     /// Pairs a match of one operand of `and` with every match of the others.
     fn operand_matched(&mut self, id: u32, position: usize, tuple: Tuple) {
         let is_negation = |child: u32| matches!(self.node(child).operator, Operator::Not);
-        let running: SmallVec<[usize; 4]> = self.children(id).filter(|&child| !is_negation(child)).map(|child| self.node(child).position).collect();
+        let running: SmallVec<[usize; 4]> =
+            self.children(id).filter(|&child| !is_negation(child)).map(|child| self.node(child).position).collect();
         let (operands, Instance { serial, tuple: before, memory, .. }) = (self.node(id).children.len(), self.at(id));
         let (Memory::Operands(lists), serial) = (memory, *serial) else { return };
         let mut combinations: SmallVec<[Tuple; 1]> = SmallVec::from_buf([tuple.clone()]);
         for list in (0..operands).filter(|&other| other != position).map(|other| &lists[other]) {
-            combinations = combinations.iter().flat_map(|so_far| list.iter().map(move |more| so_far.iter().chain(more).cloned().collect())).collect();
+            combinations = combinations
+                .iter()
+                .flat_map(|so_far| list.iter().map(move |more| so_far.iter().chain(more).cloned().collect()))
+                .collect();
         }
         if combinations.is_empty() || running.iter().any(|&other| other != position) || lists[position].is_empty() {
             lists[position].push(tuple[before.len()..].into());
@@ -384,8 +418,17 @@ impl<'a> Run<'a, '_> {
         }
     }
 
-    fn repeat_matched(&mut self, id: u32, (least, most): (u64, Option<u64>), (position, is_final): (usize, bool), tuple: Tuple) {
-        let Instance { tuple: before, memory: Memory::Collected(count, events), is_restarting, .. } = self.at(id) else { return };
+    fn repeat_matched(
+        &mut self,
+        id: u32,
+        (least, most): (u64, Option<u64>),
+        (position, is_final): (usize, bool),
+        tuple: Tuple,
+    ) {
+        let Instance { tuple: before, memory: Memory::Collected(count, events), is_restarting, .. } = self.at(id)
+        else {
+            return;
+        };
         let added = tuple[before.len()..].iter().cloned();
         if position == 1 {
             let (has_enough, all) = (*count >= least, before.iter().chain(&*events).cloned().chain(added).collect());

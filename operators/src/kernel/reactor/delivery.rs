@@ -65,7 +65,13 @@ pub(super) struct Delivery {
 
 impl Delivery {
     /// `ordinal` counts the rows that the statement has given for this cause.
-    pub fn send(&mut self, given: &mut Given, (cause, ordinal): (Cause<'_>, &mut u64), facts: &Facts<'_>, (plan, node): (&Plan, &Node)) {
+    pub fn send(
+        &mut self,
+        given: &mut Given,
+        (cause, ordinal): (Cause<'_>, &mut u64),
+        facts: &Facts<'_>,
+        (plan, node): (&Plan, &Node),
+    ) {
         for (row, has_left) in given.drain(..) {
             let push_place = |places: &mut Places| {
                 places.push_with(cause.place.time, cause.place.root, |words| {
@@ -76,9 +82,13 @@ impl Delivery {
                     words.extend(cause.rank.into_iter().flatten().chain([*ordinal]));
                 });
             };
-            let takes = |destination: &&Destination| [Selector::Both, if has_left { Selector::Old } else { Selector::New }].contains(&destination.selector);
+            let takes = |destination: &&Destination| {
+                [Selector::Both, if has_left { Selector::Old } else { Selector::New }].contains(&destination.selector)
+            };
             for Destination { columns, output, input, .. } in facts.plan.destinations.iter().filter(takes) {
-                let fields = |columns: &Vec<_>| facts.soundly(|| columns.iter().map(|column| of_row(column, &row, facts)).collect());
+                let fields = |columns: &Vec<_>| {
+                    facts.soundly(|| columns.iter().map(|column| of_row(column, &row, facts)).collect())
+                };
                 let Some(fields): Option<Row> = columns.as_ref().map_or(Some(row.clone()), fields) else { continue };
                 if let Some(output) = *output {
                     let batch = self.batch(output, plan, node);

@@ -66,10 +66,16 @@ pub(super) fn audiences(plan: &reactor::Reactor, inputs: usize) -> Vec<Vec<Audie
             let taps: Vec<Tap> = plan.taps.iter().filter(|tap| tap.input == input).cloned().collect();
             (!taps.is_empty()).then_some(Listener { statement, position, taps, transitions: Vec::new() })
         };
-        let (reactor::Scope { keys, registers, .. }, listeners) = (&plan.scopes[scope], members.filter_map(listener).collect::<Vec<_>>());
+        let (reactor::Scope { keys, registers, .. }, listeners) =
+            (&plan.scopes[scope], members.filter_map(listener).collect::<Vec<_>>());
         let registers: Vec<usize> = (0..registers.len()).filter(|&at| registers[at].0.input == input).collect();
         let key = keys.iter().position(|key| key.tap.input == input);
-        (key.is_some() || !registers.is_empty() || !listeners.is_empty()).then_some(Audience { scope, key, registers, listeners })
+        (key.is_some() || !registers.is_empty() || !listeners.is_empty()).then_some(Audience {
+            scope,
+            key,
+            registers,
+            listeners,
+        })
     };
     (0..inputs).map(|input| (0..plan.scopes.len()).filter_map(|scope| audience(input, scope)).collect()).collect()
 }
@@ -87,16 +93,37 @@ impl Dispatcher {
         let mut counts = vec![0; plan.scopes.len()];
         let shared = |statement: &reactor::Statement| {
             counts[statement.scope] += 1;
-            Shared { position: counts[statement.scope] - 1, table: States::suit(statement).then(States::default), spare: None, ordinal: (0, 0) }
+            Shared {
+                position: counts[statement.scope] - 1,
+                table: States::suit(statement).then(States::default),
+                spare: None,
+                ordinal: (0, 0),
+            }
         };
         let statements = plan.statements.iter().map(shared).collect();
-        let scopes = plan.scopes.iter().zip(counts).map(|(scope, statements)| Partitions::new(scope, statements)).collect();
-        Self { scopes, statements, timers: Timers::new(), delivery: Delivery::default(), turn: 0, given: Vec::new(), failures: RefCell::default() }
+        let scopes =
+            plan.scopes.iter().zip(counts).map(|(scope, statements)| Partitions::new(scope, statements)).collect();
+        Self {
+            scopes,
+            statements,
+            timers: Timers::new(),
+            delivery: Delivery::default(),
+            turn: 0,
+            given: Vec::new(),
+            failures: RefCell::default(),
+        }
     }
 
     /// Gives an event to one scope. `slot` is that of its key, and `symbol` tells which taps of a listener it passes.
     #[inline]
-    pub fn event(&mut self, audience: &mut Audience, event: &Event<'_>, turn: Turn<'_>, symbol: impl Fn(usize, &Listener) -> u8, context: &mut Context<'_>) {
+    pub fn event(
+        &mut self,
+        audience: &mut Audience,
+        event: &Event<'_>,
+        turn: Turn<'_>,
+        symbol: impl Fn(usize, &Listener) -> u8,
+        context: &mut Context<'_>,
+    ) {
         let scope = &turn.plan.scopes[audience.scope];
         let Some(key) = audience.key.map(|key| &scope.keys[key]) else {
             return self.unkeyed_event(audience, event, turn, &symbol, context);
@@ -115,7 +142,14 @@ impl Dispatcher {
         self.end_if_idle(audience.scope, turn);
     }
 
-    fn unkeyed_event(&mut self, audience: &mut Audience, event: &Event<'_>, turn: Turn<'_>, symbol: &dyn Fn(usize, &Listener) -> u8, context: &mut Context<'_>) {
+    fn unkeyed_event(
+        &mut self,
+        audience: &mut Audience,
+        event: &Event<'_>,
+        turn: Turn<'_>,
+        symbol: &dyn Fn(usize, &Listener) -> u8,
+        context: &mut Context<'_>,
+    ) {
         if turn.plan.scopes[audience.scope].keys.is_empty() {
             self.turn += 1;
             self.begin_only_partition(audience.scope, turn, context);
@@ -147,14 +181,20 @@ impl Dispatcher {
     }
 
     fn start(&mut self, scope: usize, turn: Turn<'_>, context: &mut Context<'_>) {
-        let patterns = turn.plan.statements.iter().enumerate().filter(|(_, s)| s.scope == scope && matches!(s.source, Source::Pattern(_)));
+        let patterns = turn
+            .plan
+            .statements
+            .iter()
+            .enumerate()
+            .filter(|(_, s)| s.scope == scope && matches!(s.source, Source::Pattern(_)));
         for (index, _) in patterns {
             let cell = self.scopes[scope].cell(turn.slot, self.statements[index].position);
             match self.statements[index].table.as_ref().map(|table| table.all().is_empty()) {
                 Some(false) => self.scopes[scope].flat[cell] = 0,
                 Some(true) => {
                     // State 0 is the start, unless starting gives a match or is too large for the table.
-                    let (automaton, matches) = self.run_alone(index, Automaton::default(), turn, |run| run.start_pattern());
+                    let (automaton, matches) =
+                        self.run_alone(index, Automaton::default(), turn, |run| run.start_pattern());
                     let table = &mut self.statements[index].table;
                     match table.as_mut().filter(|_| matches == 0).and_then(|table| table.number(&automaton)) {
                         Some(state) => self.scopes[scope].flat[cell] = state,
@@ -170,7 +210,14 @@ impl Dispatcher {
     }
 
     #[inline]
-    fn notify(&mut self, audience: &mut Audience, event: &Event<'_>, turn: Turn<'_>, symbol: impl Fn(usize, &Listener) -> u8, context: &mut Context<'_>) {
+    fn notify(
+        &mut self,
+        audience: &mut Audience,
+        event: &Event<'_>,
+        turn: Turn<'_>,
+        symbol: impl Fn(usize, &Listener) -> u8,
+        context: &mut Context<'_>,
+    ) {
         let scope = audience.scope;
         for &register in &audience.registers {
             let (tap, value) = &turn.plan.scopes[scope].registers[register];
@@ -196,7 +243,14 @@ impl Dispatcher {
 
     /// A step of a table that has matches, or is not known yet.
     #[inline(never)]
-    fn step_table(&mut self, listener: &mut Listener, event: &Event<'_>, symbol: u8, turn: Turn<'_>, context: &mut Context<'_>) {
+    fn step_table(
+        &mut self,
+        listener: &mut Listener,
+        event: &Event<'_>,
+        symbol: u8,
+        turn: Turn<'_>,
+        context: &mut Context<'_>,
+    ) {
         let (index, plan) = (listener.statement, &turn.plan.statements[listener.statement]);
         let cell = self.scopes[plan.scope].cell(turn.slot, listener.position);
         let state = self.scopes[plan.scope].flat[cell];
@@ -205,8 +259,12 @@ impl Dispatcher {
         let mut transition = listener.transitions[entry];
         if transition.next == Transition::UNKNOWN.next {
             let before = self.statements[index].table.as_ref().expect("a state is of a table").automaton(state).clone();
-            let (after, matches) = self.run_alone(index, before, turn, |run| run.offer(|tap| event.passes(&plan.taps[tap]), || event.row()));
-            transition = Transition { next: self.statements[index].table.as_mut().and_then(|table| table.number(&after)).unwrap_or(OWN), matches };
+            let (after, matches) = self
+                .run_alone(index, before, turn, |run| run.offer(|tap| event.passes(&plan.taps[tap]), || event.row()));
+            transition = Transition {
+                next: self.statements[index].table.as_mut().and_then(|table| table.number(&after)).unwrap_or(OWN),
+                matches,
+            };
             if transition.next == OWN {
                 self.scopes[plan.scope].states[cell].get_or_insert_with(|| Box::new(State::new(plan))).adopt(after);
             } else {
@@ -220,7 +278,13 @@ impl Dispatcher {
     }
 
     /// Runs a pattern that reads nothing but its events' taps. Returns it with the number of its matches.
-    fn run_alone(&mut self, index: usize, mut automaton: Automaton, turn: Turn<'_>, action: impl FnOnce(&mut Run<'_, '_>)) -> (Automaton, u32) {
+    fn run_alone(
+        &mut self,
+        index: usize,
+        mut automaton: Automaton,
+        turn: Turn<'_>,
+        action: impl FnOnce(&mut Run<'_, '_>),
+    ) -> (Automaton, u32) {
         let (plan, now) = (&turn.plan.statements[index], turn.cause.place.time);
         let Source::Pattern(nodes) = &plan.source else { unreachable!("only a pattern has a table") };
         let facts = &Facts { plan, now, key: &[], registers: &[], subselects: &[], failures: &self.failures };
@@ -239,7 +303,8 @@ impl Dispatcher {
             wakes.extend(self.timers.pop_first().map(|next| next.1));
         }
         let Appointment { time, statement, rank, slot } = appointment;
-        let turn = Turn { plan, cause: Cause { place: Place::at(time, root::TIMER), rank: Some(rank), steps: None }, slot };
+        let turn =
+            Turn { plan, cause: Cause { place: Place::at(time, root::TIMER), rank: Some(rank), steps: None }, slot };
         let scope = plan.statements[statement as usize].scope;
         self.turn += 1;
         if wakes[0] == Wake::Start {
@@ -252,27 +317,46 @@ impl Dispatcher {
     /// Has the statements with no key start when the run does.
     pub fn schedule_start(&mut self, plan: &reactor::Reactor, time: Micros) {
         let first = plan.statements.iter().position(|statement| plan.scopes[statement.scope].keys.is_empty());
-        self.timers.extend(first.map(|statement| (Appointment { time, statement: statement as u32, rank: rank(&[]), slot: 0 }, Wake::Start)));
+        self.timers.extend(first.map(|statement| {
+            (Appointment { time, statement: statement as u32, rank: rank(&[]), slot: 0 }, Wake::Start)
+        }));
     }
 
     #[inline(never)]
-    fn react(&mut self, index: usize, stimulus: Stimulus<'_>, Turn { plan: reactor, cause, slot }: Turn<'_>, context: &mut Context<'_>) {
+    fn react(
+        &mut self,
+        index: usize,
+        stimulus: Stimulus<'_>,
+        Turn { plan: reactor, cause, slot }: Turn<'_>,
+        context: &mut Context<'_>,
+    ) {
         let (plan, shared, now) = (&reactor.statements[index], &mut self.statements[index], cause.place.time);
         let (partitions, is_implied) = (&mut self.scopes[plan.scope], is_implied(&reactor.scopes[plan.scope]));
         let cell = partitions.cell(slot, shared.position);
-        let mut state = partitions.states[cell].take().or_else(|| shared.spare.take()).unwrap_or_else(|| Box::new(State::new(plan)));
+        let mut state = partitions.states[cell]
+            .take()
+            .or_else(|| shared.spare.take())
+            .unwrap_or_else(|| Box::new(State::new(plan)));
         let key = partitions.key(slot);
-        let facts = Facts { plan, now, key, registers: partitions.registers(slot), subselects: &[], failures: &self.failures };
-        let alarms = &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
+        let facts =
+            Facts { plan, now, key, registers: partitions.registers(slot), subselects: &[], failures: &self.failures };
+        let alarms =
+            &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
         state.react(stimulus, Reaction { facts, alarms, is_implied, given: &mut self.given });
 
         if shared.ordinal.0 != self.turn {
             shared.ordinal = (self.turn, 0);
         }
-        self.delivery.send(&mut self.given, (cause, &mut shared.ordinal.1), &facts, (context.plan, &context.plan.nodes[context.node]));
+        self.delivery.send(
+            &mut self.given,
+            (cause, &mut shared.ordinal.1),
+            &facts,
+            (context.plan, &context.plan.nodes[context.node]),
+        );
         let home = if state.is_blank(is_implied) { &mut shared.spare } else { &mut partitions.states[cell] };
-*home = Some(state);
-        let rejection = |text| Rejection { query: Some(plan.query), ..Rejection::new(cause.place, Some(context.node), text) };
+        *home = Some(state);
+        let rejection =
+            |text| Rejection { query: Some(plan.query), ..Rejection::new(cause.place, Some(context.node), text) };
         // What follows from a value that failed is not worth reporting.
         context.rejections.extend(self.failures.get_mut().drain(..).next().map(rejection));
     }

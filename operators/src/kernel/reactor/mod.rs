@@ -67,13 +67,22 @@ struct Snapshot<S> {
 
 impl Reactor {
     pub fn new(plan: Arc<reactor::Reactor>, inputs: usize) -> Self {
-        Self { audiences: dispatch::audiences(&plan, inputs), loaded: Vec::new(), dispatcher: Dispatcher::new(&plan), plan }
+        Self {
+            audiences: dispatch::audiences(&plan, inputs),
+            loaded: Vec::new(),
+            dispatcher: Dispatcher::new(&plan),
+            plan,
+        }
     }
 
     /// Handles the events of one feed, from its next one, until something else may come first.
     fn run_feed(&mut self, at: usize, until: Micros, context: &mut Context<'_>) {
         let Self { plan, audiences, loaded, dispatcher } = self;
-        let heads = loaded.iter().enumerate().filter(|(other, _)| *other != at).map(|(_, other)| other.events.end_times()[other.next]);
+        let heads = loaded
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != at)
+            .map(|(_, other)| other.events.end_times()[other.next]);
         let stop = heads.fold(until, Micros::min);
         let Loaded { input, events, next, prepared } = &mut loaded[at];
         loop {
@@ -97,7 +106,11 @@ impl Reactor {
         for audience in &mut self.audiences[input] {
             let parts = audience.key.map(|key| &self.plan.scopes[audience.scope].keys[key].values);
             let key = parts.map(|parts| parts.iter().map(|part| event.get(part)).collect::<Vec<_>>());
-            let turn = Turn { plan: &self.plan, cause, slot: key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(&key)) };
+            let turn = Turn {
+                plan: &self.plan,
+                cause,
+                slot: key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(&key)),
+            };
             self.dispatcher.event(audience, &event, turn, |_, listener| event.symbol(&listener.taps), context);
         }
     }
@@ -119,9 +132,16 @@ impl Kernel for Reactor {
 
     fn load(&mut self, input: usize, events: Batch, _: &mut Context<'_>) {
         let prepare = |audience: &Audience| {
-            let parts = audience.key.map(|key| self.plan.scopes[audience.scope].keys[key].values.iter().map(column).collect::<Vec<_>>());
-            let slots = parts.map(|parts| self.dispatcher.scopes[audience.scope].slots(&Keys::of(&events.columns, &parts, events.len())));
-            (slots.unwrap_or_default(), audience.listeners.iter().map(|listener| symbols(&events, &listener.taps)).collect())
+            let parts = audience
+                .key
+                .map(|key| self.plan.scopes[audience.scope].keys[key].values.iter().map(column).collect::<Vec<_>>());
+            let slots = parts.map(|parts| {
+                self.dispatcher.scopes[audience.scope].slots(&Keys::of(&events.columns, &parts, events.len()))
+            });
+            (
+                slots.unwrap_or_default(),
+                audience.listeners.iter().map(|listener| symbols(&events, &listener.taps)).collect(),
+            )
         };
         let prepared = self.audiences[input].iter().map(prepare).collect();
         self.loaded.push(Loaded { input, events, next: 0, prepared });
@@ -132,8 +152,15 @@ impl Kernel for Reactor {
         let reached = loop {
             let timer = self.dispatcher.timers.first().map(|timer| (Place::at(timer.0.time, root::TIMER), Next::Timer));
             let inner = self.dispatcher.delivery.inner.peek().map(|inner| (inner.0.place.get(), Next::Inner));
-            let feeds = self.loaded.iter().enumerate().map(|(at, feed)| (feed.events.ends.get(feed.next), Next::Feed(feed.input, at)));
-            let Some((time, next)) = feeds.chain(timer).chain(inner).min().map(|(place, next)| (place.time, next)) else { break until };
+            let feeds = self
+                .loaded
+                .iter()
+                .enumerate()
+                .map(|(at, feed)| (feed.events.ends.get(feed.next), Next::Feed(feed.input, at)));
+            let Some((time, next)) = feeds.chain(timer).chain(inner).min().map(|(place, next)| (place.time, next))
+            else {
+                break until;
+            };
             if time >= until || (time > now && self.dispatcher.delivery.rows + timers_fired > ROOM) {
                 break time.min(until);
             }
@@ -158,7 +185,9 @@ impl Kernel for Reactor {
             self.dispatcher.scopes.iter_mut().for_each(partitions::Partitions::sweep);
         }
         let outputs = std::mem::take(&mut self.dispatcher.delivery.outputs).into_iter().enumerate();
-        context.directed.extend(outputs.filter(|(_, rows)| !rows.is_empty()).map(|(output, rows)| (output, rows.sorted())));
+        context
+            .directed
+            .extend(outputs.filter(|(_, rows)| !rows.is_empty()).map(|(output, rows)| (output, rows.sorted())));
         self.dispatcher.delivery.rows = 0;
         (Batch::default(), reached)
     }
@@ -183,27 +212,39 @@ impl Kernel for Reactor {
 
     fn snapshot(&self) -> Vec<u8> {
         let Dispatcher { scopes, statements, timers, .. } = &self.dispatcher;
-        let tables = statements.iter().map(|shared| shared.table.as_ref().map(|table| table.all().to_vec()).unwrap_or_default()).collect();
+        let tables = statements
+            .iter()
+            .map(|shared| shared.table.as_ref().map(|table| table.all().to_vec()).unwrap_or_default())
+            .collect();
         let timer = |(appointment, wake): &(Appointment, Wake)| {
             let partitions = &scopes[self.plan.statements[appointment.statement as usize].scope];
             let key = (*wake != Wake::Start).then(|| partitions.key(appointment.slot).to_vec());
             (Appointment { slot: 0, ..*appointment }, key, wake.clone())
         };
         let timers = timers.iter().map(timer).collect();
-        let scopes = scopes.iter().map(|partitions| partitions.begun().map(|slot| partitions.save(slot)).collect()).collect();
+        let scopes =
+            scopes.iter().map(|partitions| partitions.begun().map(|slot| partitions.save(slot)).collect()).collect();
         postcard::to_stdvec(&Snapshot { tables, scopes, timers }).expect("a snapshot is plain data")
     }
 
     fn restore(&mut self, snapshot: &[u8], _: Micros) -> postcard::Result<()> {
         let Snapshot::<State> { tables, scopes, timers } = postcard::from_bytes(snapshot)?;
         let dispatcher = &mut self.dispatcher;
-        for (table, automata) in dispatcher.statements.iter_mut().zip(tables).filter_map(|(shared, all)| Some((shared.table.as_mut()?, all))) {
+        for (table, automata) in
+            dispatcher.statements.iter_mut().zip(tables).filter_map(|(shared, all)| Some((shared.table.as_mut()?, all)))
+        {
             automata.iter().for_each(|automaton| _ = table.number(automaton));
         }
-        dispatcher.scopes.iter_mut().zip(scopes).for_each(|(partitions, saved)| saved.into_iter().for_each(|one| partitions.restore(one)));
+        dispatcher
+            .scopes
+            .iter_mut()
+            .zip(scopes)
+            .for_each(|(partitions, saved)| saved.into_iter().for_each(|one| partitions.restore(one)));
         for (appointment, key, wake) in timers {
             let partitions = &mut dispatcher.scopes[self.plan.statements[appointment.statement as usize].scope];
-            dispatcher.timers.insert((Appointment { slot: key.map_or(0, |key| partitions.slot(&key)), ..appointment }, wake));
+            dispatcher
+                .timers
+                .insert((Appointment { slot: key.map_or(0, |key| partitions.slot(&key)), ..appointment }, wake));
         }
         Ok(())
     }

@@ -8,7 +8,14 @@ use super::tuple::{Delta, Facts, Item};
 use super::window::ViewState;
 
 /// Appends the pairs that `item`, of `side`, is in. In an outer join, an item with no partner stands alone.
-fn pair(join: &Join, side: usize, item: &Item, views: &[ViewState], facts: &Facts<'_>, pairs: &mut SmallVec<[Item; 1]>) {
+fn pair(
+    join: &Join,
+    side: usize,
+    item: &Item,
+    views: &[ViewState],
+    facts: &Facts<'_>,
+    pairs: &mut SmallVec<[Item; 1]>,
+) {
     let (env, known) = (facts.of(&item.tuple), pairs.len());
     let id = |other: u64| if side == 0 { (item.id.0, other) } else { (other, item.id.0) };
     for other in views[1 - side].find(&env.key(facts.plan.views[side].index.iter().flatten())) {

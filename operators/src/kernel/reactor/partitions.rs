@@ -114,7 +114,10 @@ impl Partitions {
 
     /// Takes back the slots of partitions that are not under way, once enough events have come to pay for it.
     pub fn sweep(&mut self) {
-        if self.key_width > 0 && self.interned > self.dictionary.slots() && self.dictionary.slots() > 2 * self.live + 1024 {
+        if self.key_width > 0
+            && self.interned > self.dictionary.slots()
+            && self.dictionary.slots() > 2 * self.live + 1024
+        {
             self.dictionary.retain(|slot| self.flat[slot * self.statements] != VACANT);
             self.interned = 0;
         }
@@ -123,13 +126,23 @@ impl Partitions {
     pub fn save(&self, slot: u32) -> Saved<&State> {
         let cells = self.cell(slot, 0)..self.cell(slot + 1, 0);
         let states = self.states[cells.clone()].iter().map(Option::as_deref).collect();
-        Saved { key: self.key(slot).to_vec(), registers: self.registers(slot).to_vec(), flat: self.flat[cells].to_vec(), states }
+        Saved {
+            key: self.key(slot).to_vec(),
+            registers: self.registers(slot).to_vec(),
+            flat: self.flat[cells].to_vec(),
+            states,
+        }
     }
 
     pub fn restore(&mut self, saved: Saved<State>) {
         let slot = self.slot(&saved.key);
         self.begin(slot, saved.key);
-        saved.registers.into_iter().take(self.register_count).enumerate().for_each(|(at, value)| self.set_register(slot, at, value));
+        saved
+            .registers
+            .into_iter()
+            .take(self.register_count)
+            .enumerate()
+            .for_each(|(at, value)| self.set_register(slot, at, value));
         for (position, (flat, state)) in saved.flat.into_iter().zip(saved.states).take(self.statements).enumerate() {
             let cell = self.cell(slot, position);
             (self.flat[cell], self.states[cell]) = (flat, state.map(Box::new));

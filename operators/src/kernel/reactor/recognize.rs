@@ -29,7 +29,9 @@ impl Stretch {
 
     /// Each run with its variable and its rows.
     fn ranges(&self) -> impl Iterator<Item = (usize, std::ops::Range<u64>)> {
-        self.runs.iter().scan(self.first, |at, &(variable, count)| Some((variable as usize, std::mem::replace(at, *at + u64::from(count))..*at)))
+        self.runs.iter().scan(self.first, |at, &(variable, count)| {
+            Some((variable as usize, std::mem::replace(at, *at + u64::from(count))..*at))
+        })
     }
 }
 
@@ -53,7 +55,8 @@ pub(super) struct Recognizer {
 
 /// Appends the instructions that take a row or accept, and that `at` leads to without one, most preferred first.
 fn follow(program: &[Instruction], at: usize, reached: &mut SmallVec<[usize; 8]>) {
-    let (mut pending, mut forks): (SmallVec<[usize; 8]>, SmallVec<[usize; 8]>) = (SmallVec::from_slice(&[at]), SmallVec::new());
+    let (mut pending, mut forks): (SmallVec<[usize; 8]>, SmallVec<[usize; 8]>) =
+        (SmallVec::from_slice(&[at]), SmallVec::new());
     while let Some(at) = pending.pop() {
         match program[at] {
             Instruction::Jump(to) => pending.push(to),
@@ -83,7 +86,9 @@ impl Partition {
     /// The rows of `stretch` that `is_wanted` variables took, under their tags.
     fn tuple(&self, plan: &Recognize, stretch: &Stretch, is_wanted: impl Fn(usize) -> bool) -> Tuple {
         let ranges = stretch.ranges().filter(|(variable, _)| is_wanted(*variable));
-        let row = |variable: usize, number: u64| (plan.variables[variable].tag, self.rows[(number - self.dropped) as usize].1.clone());
+        let row = |variable: usize, number: u64| {
+            (plan.variables[variable].tag, self.rows[(number - self.dropped) as usize].1.clone())
+        };
         ranges.flat_map(|(variable, rows)| rows.map(move |number| row(variable, number))).collect()
     }
 
@@ -91,15 +96,26 @@ impl Partition {
     /// whether each could still grow.
     fn advance(&mut self, plan: &Recognize, row_tag: Tag, facts: &Facts<'_>) -> Vec<(Stretch, bool)> {
         let back = |count: usize| self.rows.len().checked_sub(count + 1).map(|at| [(row_tag, self.rows[at].1.clone())]);
-        let previous = plan.previous.1.iter().map(|(count, value)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value)));
-        let current: Tuple = back(0).into_iter().flatten().chain((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect()))).collect();
+        let previous = plan
+            .previous
+            .1
+            .iter()
+            .map(|(count, value)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value)));
+        let current: Tuple = back(0)
+            .into_iter()
+            .flatten()
+            .chain((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect())))
+            .collect();
 
         let mut starts = SmallVec::new();
         follow(&plan.program, 0, &mut starts);
-        let fresh = Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: SmallVec::new() };
-        let attempts = std::mem::take(&mut self.attempts).into_iter().chain(starts.into_iter().map(|at| (at, fresh.clone())));
+        let fresh =
+            Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: SmallVec::new() };
+        let attempts =
+            std::mem::take(&mut self.attempts).into_iter().chain(starts.into_iter().map(|at| (at, fresh.clone())));
         // Of two attempts in one state that nothing can tell apart from here on, the less preferred never matters.
-        let start_matters = plan.skip != Skip::PastLastRow || plan.interval.is_some() || facts.plan.views[0].window.releases();
+        let start_matters =
+            plan.skip != Skip::PastLastRow || plan.interval.is_some() || facts.plan.views[0].window.releases();
         let (mut states, mut matches) = (HashSet::default(), Vec::new());
         for (at, mut stretch) in attempts {
             let Instruction::Take(variable) = plan.program[at] else { continue };
@@ -111,7 +127,8 @@ impl Partition {
                 Some(run) => run.1 += 1,
                 None => stretch.runs.push((variable as u32, 1)),
             }
-            let read: SmallVec<[_; 2]> = stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect();
+            let read: SmallVec<[_; 2]> =
+                stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect();
             if !plan.all_matches && !states.insert((at, start_matters.then_some(stretch.first), read)) {
                 continue;
             }
@@ -143,7 +160,13 @@ impl Partition {
     /// Drops the rows that nothing needs. Returns whether it holds anything.
     fn tidy(&mut self, plan: &Recognize) -> bool {
         let depth = plan.previous.1.iter().map(|previous| previous.0).max().unwrap_or(0);
-        let needed = self.attempts.iter().map(|attempt| &attempt.1).chain(&self.waiting).map(|stretch| stretch.first - self.dropped).min();
+        let needed = self
+            .attempts
+            .iter()
+            .map(|attempt| &attempt.1)
+            .chain(&self.waiting)
+            .map(|stretch| stretch.first - self.dropped)
+            .min();
         let spare = self.rows.len().saturating_sub(depth).min(needed.map_or(usize::MAX, |needed| needed as usize));
         self.rows.drain(..spare);
         self.dropped += spare as u64;
@@ -156,7 +179,14 @@ impl Recognizer {
         self.partitions.is_empty() && self.deadlines.is_empty()
     }
 
-    fn with_partition(&mut self, plan: &Recognize, key: Key, facts: &Facts<'_>, found: &mut Delta, action: impl FnOnce(&mut Partition) -> Vec<Stretch>) {
+    fn with_partition(
+        &mut self,
+        plan: &Recognize,
+        key: Key,
+        facts: &Facts<'_>,
+        found: &mut Delta,
+        action: impl FnOnce(&mut Partition) -> Vec<Stretch>,
+    ) {
         let mut entry = match self.partitions.entry(key) {
             std::collections::hash_map::Entry::Occupied(entry) => entry,
             vacant => vacant.insert_entry(Partition::default()),
@@ -173,14 +203,20 @@ impl Recognizer {
     pub fn apply(&mut self, plan: &Recognize, rows: &Delta, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> Delta {
         let (mut found, mut deadlines) = (Delta::default(), std::mem::take(&mut self.deadlines));
         for item in &rows.left {
-            self.with_partition(plan, facts.of(&item.tuple).key(&plan.partition_by).0, facts, &mut found, |partition| {
-                if partition.rows.pop_front_if(|oldest| oldest.0 == item.id.0).is_some() {
-                    partition.dropped += 1;
-                    partition.attempts.retain(|attempt| attempt.1.first >= partition.dropped);
-                    partition.waiting.retain(|stretch| stretch.first >= partition.dropped);
-                }
-                Vec::new()
-            });
+            self.with_partition(
+                plan,
+                facts.of(&item.tuple).key(&plan.partition_by).0,
+                facts,
+                &mut found,
+                |partition| {
+                    if partition.rows.pop_front_if(|oldest| oldest.0 == item.id.0).is_some() {
+                        partition.dropped += 1;
+                        partition.attempts.retain(|attempt| attempt.1.first >= partition.dropped);
+                        partition.waiting.retain(|stretch| stretch.first >= partition.dropped);
+                    }
+                    Vec::new()
+                },
+            );
         }
         for item in &rows.entered {
             let (key, (tag, row)) = (facts.of(&item.tuple).key(&plan.partition_by).0, item.tuple[0].clone());
@@ -210,7 +246,9 @@ impl Recognizer {
                 }
                 let mut ready: Vec<Stretch> = matches.into_iter().map(|found| found.0).collect();
                 if or_terminated {
-                    partition.waiting.retain(|shorter| plan.all_matches || ready.iter().all(|longer| longer.first != shorter.first));
+                    partition
+                        .waiting
+                        .retain(|shorter| plan.all_matches || ready.iter().all(|longer| longer.first != shorter.first));
                     let growing: HashSet<u64> = partition.attempts.iter().map(|attempt| attempt.1.first).collect();
                     ready.extend(partition.release(plan, |stretch| !growing.contains(&stretch.first)));
                 }
@@ -224,7 +262,9 @@ impl Recognizer {
     pub fn wake(&mut self, plan: &Recognize, key: Key, facts: &Facts<'_>) -> Delta {
         let (mut found, period) = (Delta::default(), plan.interval.map_or(0, |interval| interval.0));
         self.deadlines.remove(&facts.now);
-        self.with_partition(plan, key, facts, &mut found, |partition| partition.release(plan, |stretch| stretch.began + period <= facts.now));
+        self.with_partition(plan, key, facts, &mut found, |partition| {
+            partition.release(plan, |stretch| stretch.began + period <= facts.now)
+        });
         found
     }
 }

@@ -54,12 +54,21 @@ struct GroupPace {
 
 impl Group {
     fn new(plan: &Statement, born: (u64, usize)) -> Self {
-        Self { totals: plan.totals.iter().map(Sliding::new).collect(), members: 0, latest: Tuple::new(), born, touched: 0, pace: None }
+        Self {
+            totals: plan.totals.iter().map(Sliding::new).collect(),
+            members: 0,
+            latest: Tuple::new(),
+            born,
+            touched: 0,
+            pace: None,
+        }
     }
 
     /// The row for `tuple` with this group's totals, unless `having` drops it.
     fn candidate(&self, tuple: &Tuple, facts: &Facts<'_>) -> Option<Candidate> {
-        let values = || facts.plan.totals.iter().zip(&self.totals).map(|(total, state)| facts.settle(state.value(total))).collect();
+        let values = || {
+            facts.plan.totals.iter().zip(&self.totals).map(|(total, state)| facts.settle(state.value(total))).collect()
+        };
         let candidate = Candidate { tuple: tuple.clone(), totals: facts.soundly(values)? };
         candidate.env(facts).holds(&facts.plan.having).then_some(candidate)
     }
@@ -71,7 +80,9 @@ impl Group {
     /// Whether it is as good as new.
     fn is_spent(&self, plan: &Statement) -> bool {
         let is_remembered = matches!(plan.output, Some((Emit::All | Emit::First, _))) || self.pace.is_some();
-        !is_remembered && (plan.totals.is_empty() && plan.output.is_none() || self.members == 0 && plan.totals.iter().all(|total| total.is_sliding))
+        !is_remembered
+            && (plan.totals.is_empty() && plan.output.is_none()
+                || self.members == 0 && plan.totals.iter().all(|total| total.is_sliding))
     }
 }
 
@@ -130,7 +141,13 @@ impl Results {
     /// Applies one update. Returns the rows to give now, and whether the `output` clause is due.
     ///
     /// If `has_one_group`, the partition has made the groups already.
-    pub fn update(&mut self, mut delta: Delta, has_one_group: bool, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> (Candidates, bool) {
+    pub fn update(
+        &mut self,
+        mut delta: Delta,
+        has_one_group: bool,
+        facts: &Facts<'_>,
+        alarms: &mut Alarms<'_>,
+    ) -> (Candidates, bool) {
         let plan = facts.plan;
         let wants_old = plan.destinations.iter().any(|destination| destination.selector != Selector::New);
         for items in [&mut delta.entered, &mut delta.left] {
@@ -141,17 +158,27 @@ impl Results {
             return (rows, false);
         }
         if plan.totals.is_empty() && plan.shape == Shape::PerTuple && plan.output.is_none() {
-            let plain = |items: SmallVec<[Item; 1]>| items.into_iter().map(|item| Candidate { tuple: item.tuple, totals: SmallVec::new() });
+            let plain = |items: SmallVec<[Item; 1]>| {
+                items.into_iter().map(|item| Candidate { tuple: item.tuple, totals: SmallVec::new() })
+            };
             let passes = |candidate: &Candidate| candidate.env(facts).holds(&plan.having);
-            return ([plain(delta.entered).filter(passes).collect(), plain(delta.left).filter(|c| wants_old && passes(c)).collect()], false);
+            return (
+                [
+                    plain(delta.entered).filter(passes).collect(),
+                    plain(delta.left).filter(|c| wants_old && passes(c)).collect(),
+                ],
+                false,
+            );
         }
 
         self.updates += 1;
         let group_by = if has_one_group { &[][..] } else { &plan.group_by };
         let sides = delta.entered.iter().map(|item| (item, NEW)).chain(delta.left.iter().map(|item| (item, OLD)));
-        let changes: SmallVec<[_; 2]> = sides.map(|(item, side)| (item, side, facts.of(&item.tuple).key(group_by).0)).collect();
+        let changes: SmallVec<[_; 2]> =
+            sides.map(|(item, side)| (item, side, facts.of(&item.tuple).key(group_by).0)).collect();
         // Each row with the position of the change that it is for, and its side.
-        let (mut made, mut firsts) = (SmallVec::<[(usize, usize, Option<Candidate>); 2]>::new(), SmallVec::<[usize; 2]>::new());
+        let (mut made, mut firsts) =
+            (SmallVec::<[(usize, usize, Option<Candidate>); 2]>::new(), SmallVec::<[usize; 2]>::new());
         let update = self.updates;
         for (at, (item, side, key)) in changes.iter().enumerate() {
             let (group, env) = (self.group(key, plan, (update, at)), facts.of(&item.tuple));
@@ -163,14 +190,24 @@ impl Results {
                 made.extend((plan.shape == Shape::PerGroup && wants_old).then(|| (at, OLD, group.row(facts))));
             }
             group.members += if *side == NEW { 1 } else { -1 };
-            plan.totals.iter().zip(&mut group.totals).for_each(|(total, state)| env.update(total, state, item.id, *side == NEW));
+            plan.totals
+                .iter()
+                .zip(&mut group.totals)
+                .for_each(|(total, state)| env.update(total, state, item.id, *side == NEW));
         }
-        let is_deferred = matches!((plan.output, plan.shape), (Some((Emit::Snapshot, _)), _) | (Some((Emit::Last, _)), Shape::PerGroup));
+        let is_deferred = matches!(
+            (plan.output, plan.shape),
+            (Some((Emit::Snapshot, _)), _) | (Some((Emit::Last, _)), Shape::PerGroup)
+        );
         if plan.shape == Shape::PerGroup {
-            made.extend(firsts.iter().map(|&at| (at, NEW, (!is_deferred).then(|| self.group(&changes[at].2, plan, (0, 0)).row(facts)).flatten())));
+            made.extend(firsts.iter().map(|&at| {
+                (at, NEW, (!is_deferred).then(|| self.group(&changes[at].2, plan, (0, 0)).row(facts)).flatten())
+            }));
         } else if !is_deferred {
             let wanted = changes.iter().enumerate().filter(|(_, change)| change.1 == NEW || wants_old);
-            made.extend(wanted.map(|(at, (item, side, key))| (at, *side, self.group(key, plan, (0, 0)).candidate(&item.tuple, facts))));
+            made.extend(wanted.map(|(at, (item, side, key))| {
+                (at, *side, self.group(key, plan, (0, 0)).candidate(&item.tuple, facts))
+            }));
         }
 
         let made = made.into_iter().map(|(at, side, row)| (&changes[at].2, side, row));
@@ -183,14 +220,22 @@ impl Results {
                 self.first_of_groups(made, every, facts, &mut rows);
                 false
             }
-            Some(output) => self.pace(made, output, [delta.entered.len(), delta.left.len()], (facts, alarms), &mut rows),
+            Some(output) => {
+                self.pace(made, output, [delta.entered.len(), delta.left.len()], (facts, alarms), &mut rows)
+            }
         };
         firsts.iter().for_each(|&at| self.drop_if_spent(&changes[at].2, plan));
         (rows, is_due)
     }
 
     /// `output first` with groups: each group keeps quiet for a while after its own last row.
-    fn first_of_groups<'k>(&mut self, made: impl Iterator<Item = (&'k Key, usize, Option<Candidate>)>, every: Every, facts: &Facts<'_>, rows: &mut Candidates) {
+    fn first_of_groups<'k>(
+        &mut self,
+        made: impl Iterator<Item = (&'k Key, usize, Option<Candidate>)>,
+        every: Every,
+        facts: &Facts<'_>,
+        rows: &mut Candidates,
+    ) {
         let mut made: Vec<_> = made.collect();
         made.sort_by_key(|row| row.1);
         let mut speaking: Vec<&Key> = Vec::new();
@@ -288,7 +333,9 @@ impl Results {
                 for group in self.all_groups() {
                     let pace = group.pace.as_ref().filter(|pace| pace.has_changed);
                     rows[NEW].extend(group.row(facts).filter(|_| is_per_group || pace.is_none()));
-                    rows[OLD].extend(pace.map_or_else(|| group.row(facts), |pace| pace.kept[OLD].clone()).filter(|_| is_per_group));
+                    rows[OLD].extend(
+                        pace.map_or_else(|| group.row(facts), |pace| pace.kept[OLD].clone()).filter(|_| is_per_group),
+                    );
                 }
             }
             Emit::Last => {
@@ -316,7 +363,12 @@ impl Results {
             if plan.shape == Shape::PerGroup && plan.group_by.is_empty() {
                 self.group(&Key::new(), plan, (0, 0));
             }
-            return self.all_groups().into_iter().filter(|_| plan.shape == Shape::PerGroup).filter_map(|group| group.row(facts)).collect();
+            return self
+                .all_groups()
+                .into_iter()
+                .filter(|_| plan.shape == Shape::PerGroup)
+                .filter_map(|group| group.row(facts))
+                .collect();
         };
         self.updates += 1;
         let (update, mut rows) = (self.updates, SmallVec::new());

@@ -88,12 +88,21 @@ impl State {
             let delta = feed_view(&mut state.view, plan.view, &stimulus, &facts, alarms);
             state.apply(plan, &delta, &facts);
         }
-        self.main.react(stimulus, &mut Reaction { facts: Facts { subselects: &self.subselects, ..facts }, alarms, is_implied, given });
+        self.main.react(
+            stimulus,
+            &mut Reaction { facts: Facts { subselects: &self.subselects, ..facts }, alarms, is_implied, given },
+        );
     }
 }
 
 /// What `stimulus` makes enter and leave the view at `index`.
-fn feed_view(state: &mut ViewState, index: usize, stimulus: &Stimulus<'_>, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> Delta {
+fn feed_view(
+    state: &mut ViewState,
+    index: usize,
+    stimulus: &Stimulus<'_>,
+    facts: &Facts<'_>,
+    alarms: &mut Alarms<'_>,
+) -> Delta {
     let mut delta = Delta::default();
     match (stimulus, facts.plan.views[index].tap) {
         (Stimulus::Event(event), Some((tap, tag))) if event.passes(&facts.plan.taps[tap]) => {
@@ -198,10 +207,13 @@ impl Main {
             match &facts.plan.source {
                 Source::Join(join) => Some(pairs::contents(join, &self.views, facts)),
                 Source::Recognize(_) => None,
-                _ if is_in_update && matches!(facts.plan.views[0].window, Window::LengthBatch(_) | Window::TimeBatch(_)) => {
+                _ if is_in_update
+                    && matches!(facts.plan.views[0].window, Window::LengthBatch(_) | Window::TimeBatch(_)) =>
+                {
                     Some(self.views[0].last_batch().unwrap_or_default().to_vec())
                 }
-                _ => (facts.plan.views[0].window != Window::Unbounded).then(|| self.views[0].items().into_iter().cloned().collect()),
+                _ => (facts.plan.views[0].window != Window::Unbounded)
+                    .then(|| self.views[0].items().into_iter().cloned().collect()),
             }
         };
         give(self.results.flush(contents, facts), reaction);
@@ -213,16 +225,24 @@ fn give(candidates: Candidates, reaction: &mut Reaction<'_, '_>) {
     let (facts, plan) = (&reaction.facts, reaction.facts.plan);
     for (mut candidates, has_left) in candidates.into_iter().zip([false, true]).filter(|side| !side.0.is_empty()) {
         if !plan.order_by.is_empty() {
-            let keys = |candidate: &Candidate| plan.order_by.iter().map(|key| candidate.env(facts).value(&key.0)).collect::<Vec<Value>>();
+            let keys = |candidate: &Candidate| {
+                plan.order_by.iter().map(|key| candidate.env(facts).value(&key.0)).collect::<Vec<Value>>()
+            };
             let mut keyed: Vec<_> = candidates.drain(..).map(|candidate| (keys(&candidate), candidate)).collect();
             keyed.sort_by(|a, b| {
-                let mut orders = a.0.iter().zip(&b.0).zip(&plan.order_by).map(|((a, b), key)| if key.1 { total_order(b, a) } else { total_order(a, b) });
+                let mut orders =
+                    a.0.iter()
+                        .zip(&b.0)
+                        .zip(&plan.order_by)
+                        .map(|((a, b), key)| if key.1 { total_order(b, a) } else { total_order(a, b) });
                 orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
             });
             candidates.extend(keyed.into_iter().map(|entry| entry.1));
         }
         let mut seen = HashSet::default();
-        let distinct = candidates.iter().filter(|candidate| !plan.is_distinct || seen.insert(candidate.env(facts).key(&plan.select).0));
+        let distinct = candidates
+            .iter()
+            .filter(|candidate| !plan.is_distinct || seen.insert(candidate.env(facts).key(&plan.select).0));
         let (skipped, most) = plan.limit.unwrap_or((0, u64::MAX));
         for candidate in distinct.skip(skipped as usize).take(most as usize) {
             let row = facts.soundly(|| {

@@ -45,7 +45,9 @@ impl SubselectState {
     pub fn evaluate(&self, plan: &Subselect, outer: &Env<'_>) -> Value {
         let candidates = self.view.find(&outer.key(&plan.probe));
         if plan.totals.is_empty() {
-            let rows = candidates.map(|item| outer.with(&item.tuple)).filter(|env| env.holds(&plan.condition) && env.holds(&plan.having));
+            let rows = candidates
+                .map(|item| outer.with(&item.tuple))
+                .filter(|env| env.holds(&plan.condition) && env.holds(&plan.having));
             return result(plan, rows);
         }
         let mut own = Vec::new();
@@ -63,6 +65,8 @@ fn result<'a>(plan: &Subselect, mut rows: impl Iterator<Item = Env<'a>>) -> Valu
     match plan.result {
         SubselectResult::Exists => rows.next().is_some().into(),
         SubselectResult::List => Value::List(rows.map(|env| env.value(&plan.select)).collect()),
-        SubselectResult::Single => rows.next().filter(|_| rows.next().is_none()).map_or(Value::Null, |env| env.value(&plan.select)),
+        SubselectResult::Single => {
+            rows.next().filter(|_| rows.next().is_none()).map_or(Value::Null, |env| env.value(&plan.select))
+        }
     }
 }

@@ -107,9 +107,12 @@ impl<'a> Env<'a> {
             }
             ExprKind::Aggregate(slot) => return self.computed(&self.facts.plan.computed[*slot]),
             ExprKind::Call(function, arguments) => (function, arguments),
-            ExprKind::Time(_) | ExprKind::Local(_) => unreachable!("a reactor reads times as columns, and has no state"),
+            ExprKind::Time(_) | ExprKind::Local(_) => {
+                unreachable!("a reactor reads times as columns, and has no state")
+            }
         };
-        call(function, arguments, &|argument| self.value(argument)).unwrap_or_else(|cause| self.facts.settle(Err(cause)))
+        call(function, arguments, &|argument| self.value(argument))
+            .unwrap_or_else(|cause| self.facts.settle(Err(cause)))
     }
 
     fn computed(&self, computed: &Computed) -> Value {
@@ -118,7 +121,9 @@ impl<'a> Env<'a> {
             Computed::Now => Value::Int(to_millis(self.facts.now)),
             Computed::Key(part) => self.facts.key[*part].clone(),
             Computed::Register(index) => self.facts.registers[*index].clone(),
-            Computed::Subselect(index) => self.facts.subselects[*index].evaluate(&self.facts.plan.subselects[*index], self),
+            Computed::Subselect(index) => {
+                self.facts.subselects[*index].evaluate(&self.facts.plan.subselects[*index], self)
+            }
             Computed::OverTag(tag, total) => {
                 let mut state = Sliding::new(total);
                 let holders = std::iter::successors(Some(self), |env| env.outer);
@@ -132,7 +137,9 @@ impl<'a> Env<'a> {
 
     /// Whether a condition is true. No condition is.
     pub fn holds(&self, condition: &Option<Expr>) -> bool {
-        condition.as_ref().is_none_or(|condition| self.facts.soundly(|| self.value(condition)) == Some(Value::Boolean(true)))
+        condition
+            .as_ref()
+            .is_none_or(|condition| self.facts.soundly(|| self.value(condition)) == Some(Value::Boolean(true)))
     }
 
     pub fn values(&self, exprs: &[Expr]) -> Row {
@@ -173,11 +180,15 @@ fn call(function: &Function, arguments: &[Expr], value: &dyn Fn(&Expr) -> Value)
         }
         (Function::Case, _) => {
             let mut arms = arguments.chunks(2);
-            Ok(arms.find(|arm| arm.len() == 1 || value(&arm[0]) == Value::Boolean(true)).map_or(Value::Null, |arm| value(&arm[arm.len() - 1])))
+            Ok(arms
+                .find(|arm| arm.len() == 1 || value(&arm[0]) == Value::Boolean(true))
+                .map_or(Value::Null, |arm| value(&arm[arm.len() - 1])))
         }
         (Function::Coalesce, _) => Ok(arguments.iter().map(value).find(|value| !value.is_null()).unwrap_or_default()),
         (_, [a, b]) => function.apply(&[value(a), value(b)]).expect("a reactor has no state"),
-        _ => function.apply(&arguments.iter().map(value).collect::<SmallVec<[Value; 4]>>()).expect("a reactor has no state"),
+        _ => function
+            .apply(&arguments.iter().map(value).collect::<SmallVec<[Value; 4]>>())
+            .expect("a reactor has no state"),
     }
 }
 
@@ -187,7 +198,9 @@ pub(super) fn of_row(expr: &Expr, row: &[Value], facts: &Facts<'_>) -> Value {
         ExprKind::Literal(value) => value.clone(),
         ExprKind::Field(_, column) => row[*column].clone(),
         ExprKind::Time(_) => Value::Int(to_millis(facts.now)),
-        ExprKind::Call(function, arguments) => facts.settle(call(function, arguments, &|argument| of_row(argument, row, facts))),
+        ExprKind::Call(function, arguments) => {
+            facts.settle(call(function, arguments, &|argument| of_row(argument, row, facts)))
+        }
         ExprKind::Aggregate(_) | ExprKind::Local(_) => unreachable!("it reads nothing but its row"),
     }
 }

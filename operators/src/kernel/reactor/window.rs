@@ -35,7 +35,12 @@ impl Held {
     }
 
     fn items(&self) -> Vec<&Item> {
-        let mut items: Vec<&Item> = self.queue.iter().map(|entry| &entry.1).chain(self.more.iter().flat_map(|more| more.by_key.values())).collect();
+        let mut items: Vec<&Item> = self
+            .queue
+            .iter()
+            .map(|entry| &entry.1)
+            .chain(self.more.iter().flat_map(|more| more.by_key.values()))
+            .collect();
         items.sort_by_key(|item| item.id);
         items
     }
@@ -43,7 +48,9 @@ impl Held {
     fn accepts(&self, window: &Window, tuple: &Tuple, facts: &Facts<'_>) -> bool {
         match window {
             Window::FirstLength(length) => (self.queue.len() as u64) < *length,
-            Window::FirstUnique(keys) => self.more.as_ref().is_none_or(|more| !more.by_key.contains_key(&facts.of(tuple).key(keys).0)),
+            Window::FirstUnique(keys) => {
+                self.more.as_ref().is_none_or(|more| !more.by_key.contains_key(&facts.of(tuple).key(keys).0))
+            }
             _ => true,
         }
     }
@@ -140,11 +147,17 @@ struct Extras {
 
 impl ViewState {
     pub fn is_blank(&self) -> bool {
-        self.only.is_blank() && self.extras.as_ref().is_none_or(|x| x.groups.is_empty() && x.index.is_empty() && x.history.is_empty())
+        self.only.is_blank()
+            && self.extras.as_ref().is_none_or(|x| x.groups.is_empty() && x.index.is_empty() && x.history.is_empty())
     }
 
     /// Runs `action` on the window of one group, and sets the timer that it asks for.
-    fn with_window(&mut self, (index, key): (usize, Key), alarms: &mut Alarms<'_>, action: impl FnOnce(&mut Held) -> Option<Micros>) {
+    fn with_window(
+        &mut self,
+        (index, key): (usize, Key),
+        alarms: &mut Alarms<'_>,
+        action: impl FnOnce(&mut Held) -> Option<Micros>,
+    ) {
         let due = if key.is_empty() {
             action(&mut self.only)
         } else {
@@ -162,7 +175,14 @@ impl ViewState {
     }
 
     /// Offers a tuple to the view at `index` of the statement.
-    pub fn insert(&mut self, index: usize, mut tuple: Tuple, facts: &Facts<'_>, alarms: &mut Alarms<'_>, delta: &mut Delta) {
+    pub fn insert(
+        &mut self,
+        index: usize,
+        mut tuple: Tuple,
+        facts: &Facts<'_>,
+        alarms: &mut Alarms<'_>,
+        delta: &mut Delta,
+    ) {
         let view = &facts.plan.views[index];
         if !facts.of(&tuple).holds(&view.filter) {
             return;
@@ -225,7 +245,9 @@ impl ViewState {
     pub fn reindex(&mut self, view: &View, delta: &Delta, facts: &Facts<'_>) {
         let Some(parts) = view.index.as_ref().filter(|_| !delta.is_empty()) else { return };
         let index = &mut self.extras.get_or_insert_default().index;
-        for (item, enters) in delta.entered.iter().map(|item| (item, true)).chain(delta.left.iter().map(|item| (item, false))) {
+        for (item, enters) in
+            delta.entered.iter().map(|item| (item, true)).chain(delta.left.iter().map(|item| (item, false)))
+        {
             let (key, false) = facts.of(&item.tuple).key(parts) else { continue };
             let std::collections::hash_map::Entry::Occupied(mut entry) = index.entry(key.clone()) else {
                 index.extend(enters.then(|| (key, VecDeque::from([item.clone()]))));
@@ -248,17 +270,24 @@ impl ViewState {
 
 /// Fills in the values of `prev` and its kin for tuples that have just entered. In a batch each sees those before it.
 fn add_previous(view: &View, held: &Held, entered: &mut [Item], facts: &Facts<'_>) {
-    let Some((_, lookbacks)) = view.lookbacks.as_ref().filter(|all| all.1.iter().any(|one| !matches!(one, Lookback::Prior(..)))) else {
+    let Some((_, lookbacks)) =
+        view.lookbacks.as_ref().filter(|all| all.1.iter().any(|one| !matches!(one, Lookback::Prior(..))))
+    else {
         return;
     };
     let batch = held.more.as_ref().map_or(&[][..], |more| &more.last_batch);
-    let unique = if matches!(view.window, Window::Unique(_) | Window::FirstUnique(_)) { held.items() } else { Vec::new() };
+    let unique =
+        if matches!(view.window, Window::Unique(_) | Window::FirstUnique(_)) { held.items() } else { Vec::new() };
     let is_batch = matches!(view.window, Window::LengthBatch(_) | Window::TimeBatch(_));
     let count = if is_batch { batch.len() } else { held.queue.len() + unique.len() };
-    let nth = |at: usize| if is_batch { batch.get(at) } else { held.queue.get(at).map(|entry| &entry.1).or(unique.get(at).copied()) };
+    let nth = |at: usize| {
+        if is_batch { batch.get(at) } else { held.queue.get(at).map(|entry| &entry.1).or(unique.get(at).copied()) }
+    };
     for (position, item) in entered.iter_mut().enumerate() {
         let (env, own) = (facts.of(&item.tuple), if is_batch { position } else { count.saturating_sub(1) });
-        let read = |at: Option<usize>, value: &Expr| at.and_then(nth).map_or(Value::Null, |other| facts.of(&other.tuple).value(value));
+        let read = |at: Option<usize>, value: &Expr| {
+            at.and_then(nth).map_or(Value::Null, |other| facts.of(&other.tuple).value(value))
+        };
         let distance = |expr: &Expr| env.value(expr).as_int().and_then(|distance| usize::try_from(distance).ok());
         let priors = &item.tuple[item.tuple.len() - 1].1;
         let value = |(lookback, prior): (&Lookback, &Value)| match lookback {

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use compact_str::CompactString;
 use serde::Serialize;
 
-use crate::plan::{AliasId, AliasSet, EVERY_FIELD, Moment};
+use crate::plan::{AliasId, AliasSet, EVERY_FIELD, Moment, StreamId};
 use crate::scalar::{self, Arithmetic, Builtin, Comparison, Outcome, UserFunction};
 use crate::value::{Type, Value};
 
@@ -74,6 +74,8 @@ pub enum Function {
     SetState,
     /// Puts the first argument in a slot and gives the second, so that a stateful operand runs just once.
     Let(usize),
+    /// This column of the row of this table that has the arguments as its key. No plan has one left in it.
+    Lookup(StreamId, usize),
 }
 
 impl Function {

@@ -1,5 +1,8 @@
 //! Times and durations. Both are microseconds; times count from 1970-01-01 00:00 UTC.
 
+use std::fmt;
+use std::str::FromStr;
+
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
@@ -31,6 +34,65 @@ const UNITS: [(Micros, &[&str]); 7] = [
     (1, &["us", "µs", "usec", "usecs", "micros", "microsecond", "microseconds"]),
     (7 * DAY, &["week", "weeks"]),
 ];
+
+/// The unit of times that are given as numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    /// Seconds, with or without a fraction.
+    Seconds,
+    /// Milliseconds.
+    Milliseconds,
+    /// Microseconds.
+    Microseconds,
+    /// Nanoseconds, which are rounded down to the microsecond.
+    Nanoseconds,
+}
+
+impl TimeUnit {
+    /// The time that is `whole` of this unit, and `billionths` of one more. It saturates.
+    #[inline]
+    pub fn to_micros(self, whole: i64, billionths: u32) -> Micros {
+        let Some(scale) = self.length() else { return whole.div_euclid(1000) };
+        // A fraction has usually been through a double, so the nearest microsecond is the one that was meant.
+        whole.saturating_mul(scale).saturating_add((i64::from(billionths) * scale + 500_000_000) / 1_000_000_000)
+    }
+
+    /// The number of this unit in `time`, rounded down.
+    #[inline]
+    pub fn count(self, time: Micros) -> i64 {
+        self.length().map_or(time.saturating_mul(1000), |scale| time.div_euclid(scale))
+    }
+
+    #[inline]
+    fn length(self) -> Option<Micros> {
+        match self {
+            Self::Seconds => Some(SECOND),
+            Self::Milliseconds => Some(MILLISECOND),
+            Self::Microseconds => Some(1),
+            Self::Nanoseconds => None,
+        }
+    }
+}
+
+impl FromStr for TimeUnit {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match unit(name) {
+            Some(SECOND) => Ok(Self::Seconds),
+            Some(MILLISECOND) => Ok(Self::Milliseconds),
+            Some(1) => Ok(Self::Microseconds),
+            _ if ["ns", "nanos", "nanoseconds"].contains(&name) => Ok(Self::Nanoseconds),
+            _ => Err("expected s, ms, us or ns".into()),
+        }
+    }
+}
+
+impl fmt::Display for TimeUnit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
 
 /// The length of the unit called `name`.
 pub fn unit(name: &str) -> Option<Micros> {

@@ -121,7 +121,7 @@ impl Binder<'_> {
             ast::ExprKind::Path(path) => self.path(path, syntax.span),
             ast::ExprKind::Star => self.report(Diagnostic::error(syntax.span, "`*` is an argument of `count` only")),
             ast::ExprKind::Apply(Operator::Call(name) | Operator::JavaCall(name), arguments) => {
-                self.call(name, arguments, syntax.span)
+                self.lookup(syntax).unwrap_or_else(|| self.call(name, arguments, syntax.span))
             }
             ast::ExprKind::Apply(operator, arguments) => {
                 let operands = self.operands(arguments);

@@ -11,6 +11,7 @@ mod calls;
 mod catalog;
 mod destinations;
 mod esper;
+mod lookups;
 mod query;
 
 use std::collections::BTreeMap;
@@ -117,7 +118,9 @@ pub(crate) fn analyze(
     let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order };
     let mut catalog = Catalog::declare(statements, options, problems);
     calls::check_definitions(context, &mut catalog, problems);
-    let wiring = catalog.wire(&syntax.iter().map(Syntax::heading).collect::<Vec<_>>(), options, problems);
+    let headings: Vec<_> = syntax.iter().map(Syntax::heading).collect();
+    let wiring = catalog.wire(&headings, options, problems);
+    lookups::check_wiring(&headings, &wiring, &catalog, problems);
 
     // An edge leads from each query to each stream that it writes, and on to the stream's readers.
     let mut graph = DiGraph::<(), bool>::new();

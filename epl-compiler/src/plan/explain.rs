@@ -37,7 +37,13 @@ fn write_stream(f: &mut Formatter<'_>, stream: &Stream) -> fmt::Result {
         write!(f, "timer {} every {} from {}", stream.name, format_duration(ticks.period), format_time(ticks.start))?;
         return if ticks.delay > 0 { writeln!(f, ", delayed {}", format_duration(ticks.delay)) } else { writeln!(f) };
     }
-    let kind = if stream.input.is_some() { "input" } else { "stream" };
+    let kind = if stream.is_table() {
+        "table"
+    } else if stream.input.is_some() {
+        "input"
+    } else {
+        "stream"
+    };
     let fields = stream.fields.iter().map(|field| format!("{} {}", field.name, field.ty));
     write!(f, "{kind} {} ({})", stream.name, fields.format(", "))?;
     if let Some(time) = stream.input.as_ref().and_then(|input| input.time_field.as_ref()) {
@@ -135,6 +141,10 @@ impl Display for NodeText<'_> {
             Kernel::Join(join) => self.write_join(f, join)?,
             Kernel::Suppress(suppress) => self.write_suppress(f, suppress)?,
             Kernel::Reactor(reactor) => self.write_reactor(f, reactor)?,
+            Kernel::Enrich(_) => {
+                writeln!(f, "  look up in {}, as of each event's time", self.node.name)?;
+                (0..2).try_for_each(|table| self.write_feed(f, table).and_then(|()| writeln!(f)))?;
+            }
         }
         for output in &self.node.outputs {
             match output {

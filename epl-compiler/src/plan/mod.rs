@@ -7,6 +7,7 @@
 //! A plan does not depend on the number of workers.
 
 mod cron;
+mod dot;
 mod explain;
 mod explain_reactor;
 mod join;
@@ -103,6 +104,19 @@ pub struct Stream {
     pub readers: Vec<FeedId>,
 }
 
+impl Stream {
+    /// Whether it is a reference table, whose events are updates.
+    pub fn is_table(&self) -> bool {
+        self.input.as_ref().is_some_and(|input| !input.key.is_empty())
+    }
+
+    /// The columns of a reference table's key.
+    pub fn table_key(&self) -> Vec<usize> {
+        let key = self.input.iter().flat_map(|input| &input.key);
+        key.filter_map(|name| self.fields.iter().position(|field| field.name == *name)).collect()
+    }
+}
+
 /// A column of a stream or of a query's rows.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Field {
@@ -132,6 +146,8 @@ pub struct Input {
     pub time_field: Option<String>,
     /// How much disorder to wait for on a live source.
     pub watermark: Option<Micros>,
+    /// If it is a reference table, the fields of its key.
+    pub key: Vec<String>,
     /// Where the program compares one of its undeclared fields with another undeclared field.
     #[serde(skip)]
     pub compared_with: Vec<Compared>,
@@ -253,6 +269,8 @@ pub enum Kernel {
     Suppress(Suppress),
     /// Runs Esper statements.
     Reactor(reactor::Reactor),
+    /// Looks events up in a reference table.
+    Enrich(Enrich),
 }
 
 /// Passes on the first event of each key, and drops those that end within `span` after it, inclusive.
@@ -268,6 +286,15 @@ pub struct Suppress {
     pub passes_nulls: bool,
     /// How long a key is remembered.
     pub span: Micros,
+}
+
+/// Passes on the events of its first feed, each with the latest update of its key from the second, or with nulls.
+#[derive(Clone, Debug, Serialize)]
+pub struct Enrich {
+    /// How many columns the key has. They are the last of both feeds, and are not passed on.
+    pub key_width: usize,
+    /// The types of an update's other columns.
+    pub types: Vec<Type>,
 }
 
 /// Why repeats are dropped.

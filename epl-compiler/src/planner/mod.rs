@@ -7,6 +7,7 @@
 mod inputs;
 mod join;
 mod keys;
+mod lookups;
 mod reactor;
 mod routing;
 mod search;
@@ -30,6 +31,7 @@ type KeyColumns = Option<Vec<Vec<usize>>>;
 struct Planner {
     plan: Plan,
     key_columns: Vec<KeyColumns>,
+    enrichments: Vec<(lookups::Enrichment, StreamId)>,
 }
 
 pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagnostic>) -> Plan {
@@ -57,13 +59,14 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
             let reads = query.aliases.iter().map(|alias| alias.1).collect();
             if query.esper.is_none() {
                 query.aliases.iter_mut().for_each(|alias| alias.1 = readable[alias.1]);
+                planner.enrich(&mut query);
                 planner.query(id, &query, problems);
             }
             members.push(reactor::Member { id, query, reads });
         }
     }
     planner.reactors(&members, &catalog, &readable, problems);
-    let Planner { mut plan, key_columns } = planner;
+    let Planner { mut plan, key_columns, .. } = planner;
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
     plan

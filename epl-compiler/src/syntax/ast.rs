@@ -34,6 +34,8 @@ pub(crate) struct Stream {
     pub deduplicate: Option<Vec<Name>>,
     /// The Esper schemas that its fields have as types.
     pub nested_types: Vec<Name>,
+    /// The fields after `KEY`, which make it a reference table.
+    pub key: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -50,7 +50,14 @@ pub(super) fn segments<'a>(source: usize, text: &'a str, problems: &mut Vec<Diag
 fn is_esper(mut lexer: Lexer<'_>) -> bool {
     let Some(first) = lexer.next(&mut Vec::new()) else { return false };
     if first.is("create") {
-        return lexer.next(&mut Vec::new()).is_some_and(|token| token.is_any(&ESPER_DEFINITIONS));
+        let mut rest = std::iter::from_fn(|| lexer.next(&mut Vec::new()));
+        return match rest.next() {
+            // Both have tables. Only Esper's can have these words.
+            Some(kind) if kind.is("table") => rest
+                .take_while(|token| !token.is_any(&[";", "create", "select"]))
+                .any(|token| token.is_any(&["as", "primary"])),
+            kind => kind.is_some_and(|kind| kind.is_any(&ESPER_DEFINITIONS)),
+        };
     } else if !first.is("select") {
         return first.is_any(&ESPER_OPENINGS);
     }

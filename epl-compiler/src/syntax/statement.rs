@@ -46,13 +46,15 @@ impl Parser<'_> {
             self.eat("AS");
             self.query(Some(name))?
         } else if self.eat("STREAM") {
-            self.stream()?
+            self.stream(false)?
+        } else if self.eat("TABLE") {
+            self.stream(true)?
         } else if self.eat("TIMER") {
             self.timer()?
         } else if self.eat("FUNCTION") {
             self.function_definition()?
         } else {
-            return self.unexpected("`QUERY`, `STREAM`, `TIMER` or `FUNCTION`");
+            return self.unexpected("`QUERY`, `STREAM`, `TABLE`, `TIMER` or `FUNCTION`");
         };
         Ok(statement)
     }
@@ -62,17 +64,21 @@ impl Parser<'_> {
         if self.eat("BY") { self.separated(",", |parser| parser.dotted_name(what)) } else { Ok(Vec::new()) }
     }
 
-    fn stream(&mut self) -> Parsed<Statement> {
+    fn stream(&mut self, is_table: bool) -> Parsed<Statement> {
         let name = self.dotted_name("the stream's name")?;
         let fields = self.parenthesised(|parser| Ok((parser.dotted_name("a field name")?, parser.field_type()?)))?;
-        let mut stream =
-            Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types: Vec::new() };
+        let (nested_types, key) = (Vec::new(), Vec::new());
+        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types, key };
+        if is_table {
+            self.expect("KEY")?;
+            stream.key = self.separated(",", |parser| parser.dotted_name("a field name"))?;
+        }
         loop {
             if stream.time.is_none() && self.eat("TIME") {
                 stream.time = Some(self.dotted_name("the field that holds the time")?);
             } else if stream.watermark.is_none() && self.eat("WATERMARK") {
                 stream.watermark = Some(self.duration()?.0);
-            } else if stream.deduplicate.is_none() && self.eat("DEDUPLICATE") {
+            } else if !is_table && stream.deduplicate.is_none() && self.eat("DEDUPLICATE") {
                 stream.deduplicate = Some(self.by_list("a field name")?);
             } else {
                 return Ok(Statement::Stream(stream));

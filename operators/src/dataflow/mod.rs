@@ -136,8 +136,13 @@ impl<'s, T: Watermark> Merger<'s, T> {
     /// The batches must all have the same columns. Make them of the plan's rows with [`Batch::with_columns`]: for
     /// example each row's text, so that the workers share the work of formatting.
     pub fn merge(&self, rows: StreamVec<'s, T, Batch>) -> StreamVec<'s, T, Batch> {
+        self.merge_on(0, rows)
+    }
+
+    /// Like [`Merger::merge`], but each worker says which one gathers its rows, such as the first of its process.
+    pub fn merge_on(&self, worker: usize, rows: StreamVec<'s, T, Batch>) -> StreamVec<'s, T, Batch> {
         let mut builder = OperatorBuilder::new("EplMerge".into(), rows.scope());
-        let mut input = builder.new_input(rows, Exchange::new(|_: &Batch| 0));
+        let mut input = builder.new_input(rows, Exchange::new(move |_: &Batch| worker as u64));
         let ((mut port, merged), mut queue) = (Port::new(&mut builder), Reorder::default());
         self.0.clone().build(builder, move |turn| {
             input.for_each(|_, batches| batches.drain(..).for_each(|batch| queue.push(batch)));

@@ -3,6 +3,7 @@
 //! A kernel is given whole instants in event order. Its rows leave in event order, and its state leaves by
 //! time alone.
 
+mod enrich;
 pub(crate) mod index;
 mod join;
 mod reactor;
@@ -72,6 +73,7 @@ pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
         plan::Kernel::Reactor(reactor) => {
             Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len()))
         }
+        plan::Kernel::Enrich(enrich) => Box::new(enrich::Enrich::new(enrich.clone())),
         plan::Kernel::Suppress(suppress) => Box::new(suppress::Suppress::new(suppress.clone())),
     }
 }

@@ -66,7 +66,8 @@ impl Events {
         for &feed in stream.flatten().iter().flat_map(|stream| &stream.readers) {
             outbox.send(plan, feed, &events, worker);
         }
-        Some(seen)
+        // A table is usually filled long before the first event, and must not start the timers then.
+        Some(if stream.flatten().is_some_and(Stream::is_table) { Seen { first: Micros::MAX, ..seen } } else { seen })
     }
 }
 

@@ -24,7 +24,8 @@ impl Until {
     }
 }
 
-/// The ends of the first and the last of some input events, before any filter.
+/// The ends of the first and the last of some input events, before any filter. The updates of a table have no
+/// first: it is the greatest time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Seen {
     pub first: Micros,
@@ -61,7 +62,7 @@ impl Clock {
     /// There is no reading until the watermark has passed an event: only then is the first event known, and with
     /// it the first tick of each timer.
     pub fn read(&mut self, watermark: Option<Micros>) -> Option<Reading> {
-        let seen = self.seen.filter(|seen| watermark.is_none_or(|watermark| watermark > seen.first))?;
+        let seen = self.seen.filter(|seen| watermark.unwrap_or(Micros::MAX) > seen.first)?;
         let stop = match self.until {
             Until::LastEvent => seen.last,
             Until::After(wait) => seen.last.saturating_add(wait),

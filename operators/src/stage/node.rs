@@ -58,7 +58,7 @@ impl Node {
                     (0..join.tables.len()).filter(|&input| join.tables[input].is_required).collect();
                 Some(inputs).filter(|inputs| !inputs.is_empty()).zip(join.span)
             }
-            plan::Kernel::Suppress(_) | plan::Kernel::Reactor(_) => None,
+            _ => None,
         };
         Self {
             id,

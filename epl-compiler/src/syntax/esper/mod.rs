@@ -134,7 +134,15 @@ impl Parser<'_> {
             ("endtimestamp", "`endtimestamp`"),
         ])?;
         let nested_types = std::mem::take(&mut self.nested_types);
-        Ok(Statement::Stream(Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types }))
+        Ok(Statement::Stream(Stream {
+            name,
+            fields,
+            time: None,
+            watermark: None,
+            deduplicate: None,
+            nested_types,
+            key: Vec::new(),
+        }))
     }
 
     /// A simple type, an array, or the name of another schema, whose events are maps.

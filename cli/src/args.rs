@@ -3,9 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use epl_compiler::time::{self, Micros};
 use epl_connectors::{SourceSpec, TimeUnit};
+
+use crate::cluster::ClusterArgs;
 
 /// Finds patterns in streams of events.
 #[derive(Parser)]
@@ -25,13 +27,32 @@ pub(crate) enum Command {
         job: Job,
         #[command(flatten)]
         destinations: Destinations,
+        #[command(flatten)]
+        cluster: ClusterArgs,
     },
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
     Check(Job),
     /// Prints the plan that a program compiles to
-    Explain(Job),
+    Explain {
+        #[command(flatten)]
+        job: Job,
+        /// The form of the plan
+        #[arg(long, value_enum, default_value_t)]
+        format: PlanFormat,
+    },
     /// Times a program over input that is already parsed, and prints the best of five passes
     Bench(Job),
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum PlanFormat {
+    /// For reading, and for snapshot tests
+    #[default]
+    Text,
+    /// The whole plan, for tools
+    Json,
+    /// A graph, for Graphviz
+    Dot,
 }
 
 /// A program, and what it runs on.

@@ -8,7 +8,8 @@ use anyhow::{Result, bail};
 use epl_connectors::{Decoded, Error, Round};
 use timely_epl::time::Micros;
 
-use crate::args::{Command, Destinations, Job};
+use crate::args::{Command, Destinations, Job, PlanFormat};
+use crate::cluster::ClusterArgs;
 use crate::problems::Problems;
 use crate::runner::{Chunks, Run};
 use crate::session::Session;
@@ -20,15 +21,23 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
         Command::Run { job, .. } | Command::Bench(job) if job.inputs.is_empty() => {
             bail!(UsageError("there is no input: give --input FILE, or --input - for standard input".into()))
         }
-        Command::Run { job, destinations } => run_program(job, destinations, stdout, console),
+        Command::Run { job, destinations, cluster } => {
+            run_program(job, &cluster.own_files(destinations), cluster, stdout, console)
+        }
         Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
         Command::Check(job) => {
             let queries = Session::open(job, console)?.plan.queries.len();
             console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
             Ok(Status::Success)
         }
-        Command::Explain(job) => {
-            stdout.write_all(Session::open(job, console)?.plan.to_string().as_bytes())?;
+        Command::Explain { job, format } => {
+            let plan = Session::open(job, console)?.plan;
+            let text = match format {
+                PlanFormat::Text => plan.to_string(),
+                PlanFormat::Json => serde_json::to_string_pretty(&plan)? + "\n",
+                PlanFormat::Dot => plan.dot().to_string(),
+            };
+            stdout.write_all(text.as_bytes())?;
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
     }
@@ -37,10 +46,11 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
 fn run_program(
     job: &Job,
     destinations: &Destinations,
+    cluster: &ClusterArgs,
     stdout: Box<dyn Write + Send>,
     console: &Console,
 ) -> Result<Status> {
-    let Session { plan, inputs, workers, until } = Session::open(job, console)?;
+    let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster, console)?;
     let sources = inputs.describe();
     let (files, live) = inputs.into_sources(&plan)?;
     let (sinks, rejects) = Sinks::create(job, destinations, &plan, stdout)?;
@@ -48,7 +58,8 @@ fn run_program(
     let names = sources.iter().map(|source| source.0.clone()).collect();
     let problems = Problems::new(plan.clone(), names, files.clone(), rejects, console.clone());
     let outcome =
-        Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems }.execute()?;
+        Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems, cluster }
+            .execute()?;
     summary::write(&plan, until, &sources, &outcome, console)?;
     Ok(outcome.problems.status())
 }
@@ -72,7 +83,7 @@ impl Chunks for Parsed {
 
 fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
     const PASSES: usize = 5;
-    let Session { plan, inputs, workers, until } = session;
+    let Session { plan, inputs, workers, until, .. } = session;
     let names: Vec<String> = inputs.describe().into_iter().map(|source| source.0).collect();
     let (files, live) = inputs.into_sources(&plan)?;
     let load = |chunk| Ok((files.least_time(chunk), files.load(chunk)?));
@@ -97,8 +108,16 @@ fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console)
             Console(Arc::new(std::sync::Mutex::new(Box::new(std::io::sink()))))
         };
         let problems = Problems::new(plan.clone(), names.clone(), files.clone(), None, console);
-        let run =
-            Run { plan: plan.clone(), workers, until, chunks: parsed.clone(), live: Vec::new(), sinks: None, problems };
+        let run = Run {
+            plan: plan.clone(),
+            workers,
+            until,
+            chunks: parsed.clone(),
+            live: Vec::new(),
+            sinks: None,
+            problems,
+            cluster: None,
+        };
         let began = Instant::now();
         last = Some(run.execute()?);
         best = best.min(began.elapsed().as_secs_f64());

@@ -1,9 +1,10 @@
 //! The `epl` command, as a library so that tests can run it in process.
 //!
 //! `args` is the command line, `session` turns it into a plan and open sources, `runner` drives those through
-//! timely workers, and `sinks`, `problems` and `summary` write what comes out.
+//! timely workers, and `sinks`, `problems` and `summary` write what comes out. `cluster` joins processes.
 
 mod args;
+mod cluster;
 mod commands;
 mod problems;
 mod runner;

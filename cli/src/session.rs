@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use epl_compiler::nearest_name;
-use epl_connectors::{Inputs, ReadOptions};
+use epl_connectors::{Inputs, Peers, ReadOptions};
 use jiff::tz::TimeZone;
 use timely_epl::data::Position;
 use timely_epl::{Observed, Options, Plan, Source, Until, time};
 
 use crate::args::Job;
+use crate::cluster::{Cluster, ClusterArgs};
 use crate::{Console, UsageError};
 
 pub(crate) struct Session {
@@ -17,11 +18,17 @@ pub(crate) struct Session {
     pub inputs: Inputs,
     pub workers: usize,
     pub until: Until,
+    pub cluster: Option<Cluster>,
 }
 
 impl Session {
-    /// Compiles the program to learn which fields it needs, and again with what the data says about them.
+    /// A session of one process.
     pub fn open(job: &Job, console: &Console) -> Result<Self> {
+        Self::open_on(job, &ClusterArgs::default(), console)
+    }
+
+    /// Compiles the program to learn which fields it needs, and again with what the data says about them.
+    pub fn open_on(job: &Job, cluster: &ClusterArgs, console: &Console) -> Result<Self> {
         let zone = time::parse_zone(job.timezone.as_deref().unwrap_or("UTC")).map_err(UsageError)?;
         let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &zone))?;
         let sources = job.programs.iter().map(read_program).collect::<Result<Vec<_>>>()?;
@@ -43,15 +50,18 @@ impl Session {
         let intervals = Observed { intervals: true, ..Observed::default() };
         options.observed = program.plan.inputs().map(|input| (input.1.name.clone(), intervals.clone())).collect();
         let draft = timely_epl::compile_with(sources.clone(), &options)?.plan;
-        let inputs = Inputs::open(&job.inputs, &draft, read_options)?;
+        let cluster = cluster.join(job, &draft, until, &read_options)?;
+        let peers = cluster.as_ref().map(|cluster| cluster as &dyn Peers);
+        let inputs = Inputs::open(&job.inputs, &draft, read_options, peers)?;
         options.observed = inputs.observed(&draft);
         if !options.observed.is_empty() {
             program = timely_epl::compile_with(sources, &options)?;
         }
+        cluster.iter().try_for_each(|cluster| cluster.agree_on_plan(&program.plan))?;
         if !program.warnings.is_empty() {
             console.say(format_args!("{}\n", program.warnings));
         }
-        Ok(Self { plan: program.plan, inputs, workers, until })
+        Ok(Self { plan: program.plan, inputs, workers, until, cluster })
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct Cell<'a> {
 }
 
 /// A set of the kinds of value that a field has been seen to hold, and by how many its numbers outnumber its words.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Kinds(u16, i64);
 
 impl Kinds {

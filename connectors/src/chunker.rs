@@ -17,7 +17,7 @@ pub(crate) struct Chunk {
 }
 
 /// Where a chunk lies in its source.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ChunkPlace {
     pub offset: u64,
     pub length: usize,

@@ -28,7 +28,7 @@ pub struct BadRow {
 }
 
 /// How many rows a source has had.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct RowCounts {
     /// The events of each stream that a query reads.
     pub read: BTreeMap<StreamId, u64>,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Mutex;
 use std::thread;
@@ -12,26 +13,33 @@ use timely_epl::data::Position;
 use crate::Error;
 use crate::chunker::{Chunk, ChunkPlace, Chunker};
 use crate::decode::{Decoded, decode};
-use crate::layout::Layout;
+use crate::layout::{Layout, TIMELESS};
+use crate::peers::Peers;
 use crate::source::Source;
 use crate::survey::{Survey, Surveyor};
 use crate::times::Written;
 
 /// A chunk, with its least number and least date in each time field.
-pub(crate) type SurveyedChunk = (ChunkPlace, Vec<(usize, Written)>);
+pub(crate) type SurveyedChunk = (ChunkPlace, Vec<(Option<usize>, Written)>);
 
 /// Surveys a whole file. The threads take turns to read, and parse side by side.
 pub(crate) fn survey(
     surveyor: &Surveyor,
     chunker: Chunker,
     threads: usize,
+    peers: Option<&dyn Peers>,
 ) -> io::Result<(Survey, Vec<SurveyedChunk>)> {
-    let (chunker, all) = (Mutex::new(chunker), Mutex::new((surveyor.empty(), Vec::new())));
+    let (reading, all) =
+        (Mutex::new(Reading { chunker, count: 0, digest: 0 }), Mutex::new((surveyor.empty(), Vec::new())));
     let survey_next = || -> io::Result<bool> {
-        let Some(chunk) = chunker.lock().expect("no other reader panicked").next_chunk()? else { return Ok(false) };
+        let Some(chunk) = reading.lock().expect("no other reader panicked").next_own(peers)? else { return Ok(false) };
         let survey = surveyor.survey(&chunk, u64::MAX);
-        let least =
-            survey.times.iter().enumerate().flat_map(|(field, census)| census.least().map(move |time| (field, time)));
+        let least = survey
+            .times
+            .iter()
+            .enumerate()
+            .flat_map(|(field, census)| census.least().map(move |time| (Some(field), time)));
+        let least = least.chain(survey.has_timeless.then_some((None, TIMELESS)));
         let mut all = all.lock().expect("no other reader panicked");
         all.1.push((chunk.place, least.collect()));
         all.0.absorb(survey);
@@ -49,9 +57,44 @@ pub(crate) fn survey(
                 .and(helpers.into_iter().try_for_each(|helper| helper.join().expect("no other reader panicked")))
         })?;
     }
-    let (survey, mut chunks) = all.into_inner().expect("no reader panicked");
+    let (mut survey, mut chunks) = all.into_inner().expect("no reader panicked");
+    if let Some(peers) = peers {
+        let digest = reading.into_inner().expect("no reader panicked").digest;
+        let own = (digest, std::mem::replace(&mut survey, surveyor.empty()), std::mem::take(&mut chunks));
+        for (process, share) in peers.gather(serde_json::to_vec(&own)?)?.into_iter().enumerate() {
+            let (their_digest, more, their_chunks): (u64, Survey, Vec<SurveyedChunk>) = serde_json::from_slice(&share)?;
+            if their_digest != digest {
+                return Err(io::Error::other(format!("process {process} has a different copy of this file")));
+            }
+            survey.absorb(more);
+            chunks.extend(their_chunks);
+        }
+    }
     chunks.sort_by_key(|chunk: &SurveyedChunk| chunk.0.offset);
     Ok((survey, chunks))
+}
+
+/// How far a survey has read.
+struct Reading {
+    chunker: Chunker,
+    count: usize,
+    /// Of all the chunks so far, if there are peers to compare it with.
+    digest: u64,
+}
+
+impl Reading {
+    /// The next chunk that is this process's to parse.
+    fn next_own(&mut self, peers: Option<&dyn Peers>) -> io::Result<Option<Chunk>> {
+        let Some(peers) = peers else { return self.chunker.next_chunk() };
+        while let Some(chunk) = self.chunker.next_chunk()? {
+            self.digest = foldhash::quality::FixedState::with_seed(self.digest).hash_one(&chunk.bytes);
+            self.count += 1;
+            if (self.count - 1) % peers.count() == peers.index() {
+                return Ok(Some(chunk));
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// The source and index of a chunk, and its rows by line.

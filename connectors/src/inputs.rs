@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use epl_compiler::plan::{END_TIME, StreamId};
-use epl_compiler::time::Micros;
+use epl_compiler::time::{Micros, TimeUnit};
 use epl_compiler::{Observed, Plan, Type};
 use jiff::tz::TimeZone;
 
@@ -14,9 +14,9 @@ use crate::chunker::{Chunk, Chunker};
 use crate::files::{self, Files, SurveyedChunk};
 use crate::layout::{Layout, Origin};
 use crate::live::Live;
+use crate::peers::Peers;
 use crate::source::{Source, SourceSpec};
 use crate::survey::{Survey, Surveyor};
-use crate::times::TimeUnit;
 
 /// How sources are read.
 #[derive(Clone, Debug)]
@@ -56,8 +56,14 @@ enum Rest {
 
 impl Inputs {
     /// Surveys each regular file, and reads each live source as far as its first event. `draft` is the program
-    /// compiled with no knowledge of the data, which says what fields it needs.
-    pub fn open(specs: &[SourceSpec], draft: &Plan, options: ReadOptions) -> Result<Self, Error> {
+    /// compiled with no knowledge of the data, which says what fields it needs. With `peers`, this process surveys
+    /// only its share of each file.
+    pub fn open(
+        specs: &[SourceSpec],
+        draft: &Plan,
+        options: ReadOptions,
+        peers: Option<&dyn Peers>,
+    ) -> Result<Self, Error> {
         let mut sources = Vec::new();
         for (number, spec) in specs.iter().enumerate() {
             let (source, mut chunker) = Source::open(number, spec, options.batch_rows)?;
@@ -65,7 +71,7 @@ impl Inputs {
                 Surveyor::new(Layout::new(&source, draft, &options, &BTreeMap::new())?, source.format.header());
             let (survey, rest) = if source.regular_path.is_some() {
                 let (survey, chunks) =
-                    files::survey(&surveyor, chunker, options.threads).map_err(|e| source.error(e))?;
+                    files::survey(&surveyor, chunker, options.threads, peers).map_err(|e| source.error(e))?;
                 if let Some((line, cause)) =
                     survey.first_fault.as_ref().filter(|_| survey.targets.iter().all(|t| t.rows == 0))
                 {
@@ -135,7 +141,7 @@ impl Inputs {
             match rest {
                 Rest::File(chunks) => {
                     let least = |(place, times): SurveyedChunk| {
-                        (place, times.iter().map(|(field, time)| time.micros(unit(*field))).min())
+                        (place, times.iter().map(|(field, time)| time.micros(field.and_then(unit))).min())
                     };
                     files.add(source, layout, chunks.into_iter().map(least).collect());
                 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use epl_compiler::Plan;
 use epl_compiler::plan::{END_TIME, EVERY_FIELD, Field, LATE_STREAM, START_TIME, STREAM_NAME, StreamId};
-use epl_compiler::time::{self, Micros};
+use epl_compiler::time::{self, Micros, TimeUnit};
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 
 use crate::format::{Reader, Record, Slot};
 use crate::source::Source;
-use crate::times::{TimeUnit, Written};
+use crate::times::Written;
 use crate::{Error, ReadOptions};
 
 /// The names that a time field is recognised by.
@@ -62,6 +62,7 @@ pub(crate) struct Target {
     time_choices: Vec<Vec<usize>>,
     pub fields: Vec<(Field, Origin)>,
     pub is_declared: bool,
+    is_timeless: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -75,10 +76,13 @@ pub(crate) enum Origin {
 /// The first things to know about a record.
 pub(crate) struct Heading {
     pub target: usize,
-    /// An index into the layout's time fields.
-    pub time_field: usize,
+    /// An index into the layout's time fields, unless the row is [`TIMELESS`].
+    pub time_field: Option<usize>,
     pub time: Written,
 }
+
+/// The time of the rows of a table that has none: they hold from the beginning.
+pub(crate) const TIMELESS: Written = Written::Date(-time::LIMIT);
 
 impl Layout {
     /// `units` are those that a survey found, by field name.
@@ -109,11 +113,13 @@ impl Layout {
 
     fn fill(&mut self, source: &Source, plan: &Plan, options: &ReadOptions) -> Result<(), String> {
         let fed = plan.inputs().filter(|(_, stream, _)| !stream.is_written && stream.name != LATE_STREAM);
+        let fed = fed.filter(|input| !input.1.is_table());
         let only_input =
             Some(fed.map(|input| input.1.name.clone()).collect::<Vec<_>>()).filter(|names| names.len() == 1);
         let stem = || source.spec.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let table = plan.input(&stem()).filter(|&id| plan.streams[id].is_table()).map(|_| stem());
         let default_name =
-            source.spec.stream.clone().or(only_input.and_then(|mut names| names.pop())).unwrap_or_else(stem);
+            source.spec.stream.clone().or(table).or(only_input.and_then(|mut names| names.pop())).unwrap_or_else(stem);
         self.stream_slot = if source.spec.stream.is_some() { None } else { self.reader.slot(STREAM_NAME)? };
         self.start_slot = self.reader.slot(START_TIME)?;
 
@@ -126,6 +132,7 @@ impl Layout {
                 Some(input) => {
                     target.stream = Some(id).filter(|_| !stream.readers.is_empty());
                     target.is_declared = input.is_declared;
+                    target.is_timeless = stream.is_table() && input.time_field.is_none();
                     target.time_choices =
                         self.time_choices(input.time_field.as_ref().or(options.time_field.as_ref()))?;
                     for field in &stream.fields {
@@ -167,6 +174,7 @@ impl Layout {
         let columns = format!("the columns are `{}`", header.join("`, `"));
         match (&target.refusal, target.time_choices.first(), declared.or(options.time_field.as_ref())) {
             (Some(refusal), ..) => Err(refusal.clone()),
+            _ if target.is_timeless => Ok(()),
             (_, Some(choice), _) if choice.len() > 1 => Err(self.ambiguity(choice.iter().copied())),
             (_, Some(_), _) => Ok(()),
             (_, None, Some(name)) => Err(format!("there is no column `{name}` for the time; {columns}")),
@@ -237,7 +245,8 @@ impl Layout {
         };
         let target = &self.targets[index];
         match self.time(record, target) {
-            Ok((time_field, time)) => Ok(Some(Heading { target: index, time_field, time })),
+            _ if target.is_timeless => Ok(Some(Heading { target: index, time_field: None, time: TIMELESS })),
+            Ok((field, time)) => Ok(Some(Heading { target: index, time_field: Some(field), time })),
             Err(cause) if target.stream.is_some() || target.refusal.is_some() => Err(cause),
             Err(_) => Ok(None),
         }
@@ -269,7 +278,9 @@ impl Layout {
     /// The start and the end of a record's event.
     #[inline]
     pub fn times(&self, record: &Record<'_>, heading: &Heading) -> Result<(Micros, Micros), String> {
-        let field = &self.time_fields[heading.time_field];
+        let Some(field) = heading.time_field.map(|field| &self.time_fields[field]) else {
+            return Ok((-time::LIMIT, -time::LIMIT));
+        };
         let end = heading.time.micros(field.unit);
         let start = match self
             .start_slot

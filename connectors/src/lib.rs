@@ -19,17 +19,19 @@ mod inputs;
 mod layout;
 mod live;
 mod output;
+mod peers;
 mod source;
 mod survey;
 mod times;
 
 pub use decode::{BadRow, Decoded, RowCounts};
+pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
 pub use inputs::{Inputs, ReadOptions};
 pub use live::{Live, Round};
 pub use output::JsonLines;
+pub use peers::Peers;
 pub use source::SourceSpec;
-pub use times::TimeUnit;
 
 /// Why a source cannot be read at all. A single bad row is a [`BadRow`] instead.
 #[derive(Debug, thiserror::Error)]

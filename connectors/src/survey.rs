@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::cell::Kinds;
 use crate::chunker::Chunk;
 use crate::format::{Slot, json};
@@ -11,7 +13,7 @@ use crate::times::TimeCensus;
 /// The most field names that are remembered of one stream, for suggestions.
 const MOST_NAMES: usize = 200;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Survey {
     /// For each of the layout's time fields.
     pub times: Vec<TimeCensus>,
@@ -19,9 +21,11 @@ pub(crate) struct Survey {
     pub targets: Vec<TargetSurvey>,
     /// The line and cause of the first row that has no stream or time.
     pub first_fault: Option<(u64, String)>,
+    /// Whether some row is of a table that has no time.
+    pub has_timeless: bool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TargetSurvey {
     pub rows: u64,
     /// For each of the slots that [`Surveyor`] looks at.
@@ -58,7 +62,7 @@ impl Surveyor {
         let target =
             |watched: &Vec<_>| TargetSurvey { kinds: vec![Kinds::default(); watched.len()], ..TargetSurvey::default() };
         let times = vec![TimeCensus::default(); self.layout.time_fields.len()];
-        Survey { times, targets: self.watched.iter().map(target).collect(), first_fault: None }
+        Survey { times, targets: self.watched.iter().map(target).collect(), ..Survey::default() }
     }
 
     /// Looks at the rows of `chunk` that have a time, but at no more than `most_rows` of them.
@@ -68,7 +72,10 @@ impl Surveyor {
         layout.reader.for_each(chunk, last_slot, |record| match layout.heading(&record) {
             Ok(Some(heading)) if most_rows > 0 => {
                 most_rows -= 1;
-                survey.times[heading.time_field].count(heading.time);
+                match heading.time_field {
+                    Some(field) => survey.times[field].count(heading.time),
+                    None => survey.has_timeless = true,
+                }
                 let target = &mut survey.targets[heading.target];
                 for (kinds, (_, slot)) in target.kinds.iter_mut().zip(&self.watched[heading.target]) {
                     kinds.add(record.cell(*slot).kinds());

@@ -1,60 +1,23 @@
 //! Times in cells: dates as text, or numbers since 1970 in a unit that their size gives away.
 
-use std::fmt;
-use std::str::FromStr;
-
-use epl_compiler::time::{self, Micros};
+use epl_compiler::time::{self, Micros, TimeUnit};
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 use crate::cell::{self, Cell};
 
-/// The unit of times that are given as numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TimeUnit {
-    /// Seconds, with or without a fraction.
-    Seconds,
-    /// Milliseconds.
-    Milliseconds,
-    /// Microseconds.
-    Microseconds,
-    /// Nanoseconds, which are rounded down to the microsecond.
-    Nanoseconds,
-}
-
-impl TimeUnit {
-    /// The unit of the numbers that have this many digits: the one that puts them between 1973 and the year 5138.
-    fn of_digits(digits: usize) -> Self {
-        match digits {
-            9..=11 => Self::Seconds,
-            ..=14 => Self::Milliseconds,
-            15..=17 => Self::Microseconds,
-            _ => Self::Nanoseconds,
-        }
-    }
-}
-
-impl FromStr for TimeUnit {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match time::unit(name) {
-            Some(time::SECOND) => Ok(Self::Seconds),
-            Some(time::MILLISECOND) => Ok(Self::Milliseconds),
-            Some(1) => Ok(Self::Microseconds),
-            _ if ["ns", "nanos", "nanoseconds"].contains(&name) => Ok(Self::Nanoseconds),
-            _ => Err("expected s, ms, us or ns".into()),
-        }
-    }
-}
-
-impl fmt::Display for TimeUnit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+/// The unit of the numbers that have this many digits: the one that puts them between 1973 and the year 5138.
+fn unit_of_digits(digits: usize) -> TimeUnit {
+    match digits {
+        9..=11 => TimeUnit::Seconds,
+        ..=14 => TimeUnit::Milliseconds,
+        15..=17 => TimeUnit::Microseconds,
+        _ => TimeUnit::Nanoseconds,
     }
 }
 
 /// A time as it is written.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Written {
     /// A number, rounded down, and the billionths that this lost.
     Number(i64, u32),
@@ -79,16 +42,9 @@ impl Written {
     pub fn micros(self, unit: Option<TimeUnit>) -> Micros {
         let (whole, billionths) = match self {
             Self::Date(micros) => return micros,
-            Self::Number(whole, billionths) => (whole, i64::from(billionths)),
+            Self::Number(whole, billionths) => (whole, billionths),
         };
-        let scale = match unit.unwrap_or_else(|| TimeUnit::of_digits(digits(whole))) {
-            TimeUnit::Seconds => time::SECOND,
-            TimeUnit::Milliseconds => time::MILLISECOND,
-            TimeUnit::Microseconds => 1,
-            TimeUnit::Nanoseconds => return whole.div_euclid(1000),
-        };
-        // A fraction has usually been through a double, so the nearest microsecond is the one that was meant.
-        whole.saturating_mul(scale).saturating_add((billionths * scale + 500_000_000) / 1_000_000_000)
+        unit.unwrap_or_else(|| unit_of_digits(digits(whole))).to_micros(whole, billionths)
     }
 }
 
@@ -109,7 +65,7 @@ fn digits(number: i64) -> usize {
 }
 
 /// What the times in one column look like.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TimeCensus {
     by_digits: [u64; 20],
     pub dates: u64,
@@ -148,6 +104,6 @@ impl TimeCensus {
         let (digits, _) = self.by_digits.iter().enumerate().filter(|entry| *entry.1 > 0).max_by_key(|entry| entry.1)?;
         // Milliseconds counted from zero pass 10^8 after a day and a bit, and are milliseconds still.
         let counts_from_zero = digits < 12 && self.by_digits[8..=digits.max(8)].iter().all(|&count| count > 0);
-        Some(if counts_from_zero { TimeUnit::Milliseconds } else { TimeUnit::of_digits(digits) })
+        Some(if counts_from_zero { TimeUnit::Milliseconds } else { unit_of_digits(digits) })
     }
 }

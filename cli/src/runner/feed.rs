@@ -80,10 +80,11 @@ pub(super) trait Feed {
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll>;
 }
 
-/// Hands out chunks to whichever worker is free.
+/// Hands out chunks to whichever worker is free. The processes of a cluster take turns at the chunks.
 pub(super) struct Dealer {
     chunks: Arc<dyn Chunks>,
     width: usize,
+    processes: usize,
     /// The latest time that the run uses.
     latest_used: Micros,
     state: Mutex<DealerState>,
@@ -102,15 +103,21 @@ struct Claim {
 }
 
 impl Dealer {
-    pub fn new(chunks: Arc<dyn Chunks>, workers: usize, latest_used: Micros) -> Self {
-        Self { chunks, width: ROUNDS_IN_FLIGHT * workers, latest_used, state: Mutex::default() }
+    pub fn new(
+        chunks: Arc<dyn Chunks>,
+        workers: usize,
+        (process, processes): (usize, usize),
+        latest_used: Micros,
+    ) -> Self {
+        let state = Mutex::new(DealerState { next: process, ..DealerState::default() });
+        Self { chunks, width: ROUNDS_IN_FLIGHT * workers, processes, latest_used, state }
     }
 
     /// Takes the next chunk, and moves `inlet` on to it. `latest_event` is that of the chunk just loaded.
     fn claim(&self, latest_event: Option<Micros>, inlet: &mut Inlet) -> Option<Claim> {
         let mut state = self.state.lock().ok()?;
         let chunk = Some(state.next).filter(|&chunk| chunk < self.chunks.count())?;
-        (state.next, state.latest_event) = (chunk + 1, state.latest_event.max(latest_event));
+        (state.next, state.latest_event) = (chunk + self.processes, state.latest_event.max(latest_event));
         // The rows that gave a chunk its least time may turn out to be bad, and must not have moved the clock.
         let watermark = self.chunks.least_time(chunk).min(state.latest_event.map_or(Micros::MIN, |latest| latest + 1));
         let time = Progress { watermark, round: chunk as u64 };

@@ -8,6 +8,7 @@ use timely_epl::plan::StreamId;
 use timely_epl::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 use timely_epl::{Plan, Type};
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Intake {
     pub counts: RowCounts,
     /// The largest unit that all times are multiples of. It is followed only while some `WITHIN` is shorter.

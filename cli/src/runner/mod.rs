@@ -1,6 +1,7 @@
 //! Runs a plan on timely workers: sources in, rows and problems out.
 //!
-//! Every worker parses, matches and formats. Worker 0 also merges and writes. A failure on any worker stops all.
+//! Every worker parses, matches and formats. The first of each process also merges and writes that process's rows,
+//! and learns the problems and counts of the whole run. A failure on any worker stops all.
 
 mod feed;
 mod intake;
@@ -12,11 +13,12 @@ use std::thread::{self, Thread};
 
 use anyhow::{Error, Result, anyhow};
 use epl_compiler::panic_message;
-use epl_connectors::{JsonLines, Live};
-use timely::dataflow::channels::pact::Exchange;
+use epl_connectors::{JsonLines, Live, Peers};
+use timely::ExchangeData;
+use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::vec::Map;
-use timely::dataflow::operators::{Concat, Concatenate, Inspect, Operator, Probe};
-use timely::dataflow::{ProbeHandle, Scope};
+use timely::dataflow::operators::{Concat, Concatenate, Exchange, Inspect, Operator, Probe};
+use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
 use timely::worker::Worker;
 use timely_epl::data::Batch;
 use timely_epl::{Notice, Plan, Progress, RunPlan, Tally, Until};
@@ -24,6 +26,7 @@ use timely_epl::{Notice, Plan, Progress, RunPlan, Tally, Until};
 pub(crate) use self::feed::Chunks;
 use self::feed::{ChunkFeed, Dealer, Feed, Inlet, LiveFeed, Poll};
 pub(crate) use self::intake::Intake;
+use crate::cluster::Cluster;
 use crate::problems::{Problem, Problems};
 use crate::sinks::Sinks;
 
@@ -36,6 +39,7 @@ pub(crate) struct Run {
     /// If there are none, rows are built and dropped.
     pub sinks: Option<Sinks>,
     pub problems: Problems,
+    pub cluster: Option<Cluster>,
 }
 
 pub(crate) struct Outcome {
@@ -48,26 +52,34 @@ pub(crate) struct Outcome {
 struct Shared {
     plan: Arc<Plan>,
     until: Until,
+    /// The number of workers in each process.
+    workers: usize,
+    cluster: Option<Cluster>,
     dealer: Arc<Dealer>,
     /// Each is taken by the worker that reads it.
     live: Vec<Mutex<Option<Live>>>,
     sinks: Option<Mutex<Sinks>>,
     problems: Mutex<Problems>,
     tallies: Mutex<Vec<Tally>>,
+    intake: Mutex<Intake>,
     has_failed: AtomicBool,
     failure: Mutex<Option<Error>>,
     threads: Mutex<Vec<Thread>>,
 }
 
 /// After a panic the run is being abandoned, so what a lock guards no longer matters.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Run {
     pub fn execute(self) -> Result<Outcome> {
+        let share = self.cluster.as_ref().map_or((0, 1), |cluster| (cluster.index(), cluster.count()));
         let shared = Arc::new(Shared {
-            dealer: Arc::new(Dealer::new(self.chunks, self.workers, self.until.latest())),
+            dealer: Arc::new(Dealer::new(self.chunks, self.workers, share, self.until.latest())),
+            workers: self.workers,
+            cluster: self.cluster,
+            intake: Mutex::new(Intake::new(&self.plan)),
             plan: self.plan,
             until: self.until,
             live: self.live.into_iter().map(|live| Mutex::new(Some(live))).collect(),
@@ -78,15 +90,23 @@ impl Run {
             failure: Mutex::default(),
             threads: Mutex::default(),
         });
-        let config = if self.workers == 1 { timely::Config::thread() } else { timely::Config::process(self.workers) };
         let for_workers = shared.clone();
-        let intakes =
-            timely::execute(config, move |worker| for_workers.run_guarded(worker)).map_err(Error::msg)?.join();
+        let work = move |worker: &mut Worker| for_workers.run_guarded(worker);
+        let ends = if let Some(cluster) = &shared.cluster {
+            let for_links = Arc::downgrade(&shared);
+            cluster.execute(self.workers, work, move |failure| {
+                for_links.upgrade().into_iter().for_each(|shared| shared.fail(anyhow!("{failure}")))
+            })?
+        } else {
+            let config =
+                if self.workers == 1 { timely::Config::thread() } else { timely::Config::process(self.workers) };
+            timely::execute(config, work).map_err(Error::msg)?.join()
+        };
         if let Some(failure) = lock(&shared.failure).take() {
             return Err(failure);
         }
-        let mut intake = Intake::new(&shared.plan);
-        intakes.into_iter().try_for_each(|more| more.map(|more| intake.absorb(more))).map_err(Error::msg)?;
+        ends.into_iter().collect::<Result<(), _>>().map_err(Error::msg)?;
+        let intake = lock(&shared.intake).clone();
         let shared = Arc::into_inner(shared).expect("the workers have ended");
         let tallies = std::mem::take(&mut *lock(&shared.tallies));
         Ok(Outcome { intake, tallies, problems: shared.problems.into_inner().unwrap_or_else(PoisonError::into_inner) })
@@ -96,16 +116,18 @@ impl Run {
 impl Shared {
     /// Stops every worker. Left alone, timely would have the others wait for ever for the one that failed.
     fn fail(&self, failure: Error) {
-        lock(&self.failure).get_or_insert(failure);
+        let cause = format!("{:#}", lock(&self.failure).get_or_insert(failure));
+        // Peers are told first. Once the workers have stopped, timely would tell them that all went well.
+        self.cluster.iter().for_each(|cluster| cluster.abort(&cause));
         self.has_failed.store(true, Ordering::SeqCst);
         lock(&self.threads).iter().for_each(Thread::unpark);
     }
 
-    fn run_guarded(self: &Arc<Self>, worker: &mut Worker) -> Intake {
+    fn run_guarded(self: &Arc<Self>, worker: &mut Worker) {
         lock(&self.threads).push(thread::current());
         // The feeds outlive a failure until it is known to all: a closed input would look like the end of the data.
-        let (mut intake, mut feeds) = (Intake::new(&self.plan), Vec::new());
-        match catch_unwind(AssertUnwindSafe(|| self.run(worker, &mut feeds, &mut intake))) {
+        let mut feeds = Vec::new();
+        match catch_unwind(AssertUnwindSafe(|| self.run(worker, &mut feeds))) {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => self.fail(failure),
             Err(panic) => {
@@ -113,12 +135,13 @@ impl Shared {
             }
         }
         worker.installed_dataflows().into_iter().for_each(|dataflow| worker.drop_dataflow(dataflow));
-        intake
     }
 
-    fn run(self: &Arc<Self>, worker: &mut Worker, feeds: &mut Vec<Box<dyn Feed>>, intake: &mut Intake) -> Result<()> {
+    fn run(self: &Arc<Self>, worker: &mut Worker, feeds: &mut Vec<Box<dyn Feed>>) -> Result<()> {
         let mut inlets: Vec<Inlet> = (0..=self.live.len()).map(|_| Inlet::default()).collect();
-        let output = worker.dataflow(|scope| self.render(scope, &mut inlets));
+        let (mut intake, mut report) = (Intake::new(&self.plan), InputHandleVec::new());
+        let output = worker.dataflow(|scope| self.render(scope, &mut inlets, &mut report));
+        let mut report = Some(report);
         for (index, inlet) in inlets.into_iter().enumerate() {
             match self.live.get(index) {
                 None => feeds.push(Box::new(ChunkFeed::new(self.dealer.clone(), inlet))),
@@ -133,11 +156,15 @@ impl Shared {
         while worker.has_dataflows() && !self.has_failed.load(Ordering::SeqCst) {
             let mut is_idle = true;
             for index in (0..feeds.len()).rev() {
-                match feeds[index].poll(&output, intake)? {
+                match feeds[index].poll(&output, &mut intake)? {
                     Poll::Waiting => continue,
                     Poll::Sent => {}
                     Poll::Ended => drop(feeds.remove(index)),
                 }
+                is_idle = false;
+            }
+            if let Some(mut report) = report.take_if(|_| feeds.is_empty()) {
+                report.send(intake.clone());
                 is_idle = false;
             }
             if is_idle {
@@ -150,10 +177,16 @@ impl Shared {
     }
 
     /// Builds the dataflow. The probe shows how far everything has been written.
-    fn render(self: &Arc<Self>, scope: Scope<'_, Progress>, inlets: &mut [Inlet]) -> ProbeHandle<Progress> {
+    fn render(
+        self: &Arc<Self>,
+        scope: Scope<'_, Progress>,
+        inlets: &mut [Inlet],
+        report: &mut InputHandleVec<Progress, Intake>,
+    ) -> ProbeHandle<Progress> {
         let (events, bad_rows): (Vec<_>, Vec<_>) =
             inlets.iter_mut().map(|inlet| (inlet.events.to_stream(scope), inlet.problems.to_stream(scope))).unzip();
         let outputs = scope.concatenate(events).run_plan(&self.plan, self.until);
+        let first_worker = scope.index() - scope.index() % self.workers;
         let (probe, shared) = (ProbeHandle::new(), self.clone());
         if self.sinks.is_some() {
             let format = JsonLines::new(&self.plan);
@@ -163,13 +196,15 @@ impl Shared {
                     lock(sinks).write(batch).unwrap_or_else(|failure| shared.fail(failure));
                 }
             };
-            outputs.merger.merge(lines).inspect(write).probe_with(&probe);
+            outputs.merger.merge_on(first_worker, lines).inspect(write).probe_with(&probe);
         } else {
             outputs.matches.probe_with(&probe);
         }
 
         let shared = self.clone();
-        let rejections = outputs.notices.flat_map(move |notice| match notice {
+        self.to_each_process(report.to_stream(scope)).map(move |intake| lock(&shared.intake).absorb(intake));
+        let shared = self.clone();
+        let rejections = self.to_each_process(outputs.notices).flat_map(move |notice| match notice {
             Notice::Rejected(rejection) => {
                 Some((Progress { watermark: rejection.time, round: u64::MAX }, Problem::Query(rejection)))
             }
@@ -178,9 +213,9 @@ impl Shared {
                 None
             }
         });
-        let (shared, is_first) = (self.clone(), scope.index() == 0);
-        scope.concatenate(bad_rows).concat(rejections).sink(
-            Exchange::new(|_| 0),
+        let (shared, is_first) = (self.clone(), scope.index() == first_worker);
+        self.to_each_process(scope.concatenate(bad_rows)).concat(rejections).sink(
+            Pipeline,
             "EplProblems",
             move |(input, frontier)| {
                 if is_first {
@@ -195,5 +230,15 @@ impl Shared {
             },
         );
         probe
+    }
+
+    /// Sends every item to the first worker of each process.
+    fn to_each_process<'s, D: ExchangeData + Clone>(
+        &self,
+        items: StreamVec<'s, Progress, D>,
+    ) -> StreamVec<'s, Progress, D> {
+        let firsts = (0..items.scope().peers() as u64).step_by(self.workers);
+        let copies = items.flat_map(move |item| firsts.clone().zip(std::iter::repeat(item)));
+        copies.exchange(|copy| copy.0).map(|copy| copy.1)
     }
 }

@@ -120,10 +120,7 @@ impl Problems {
             _ => self.rejected += 1,
         }
         let source = position.map(|position| self.source_names[position.source()].as_str());
-        let query = rejection.and_then(|rejection| match rejection.query {
-            Some(query) => Some(self.plan.queries[query].name.as_str()),
-            None => Some(self.plan.nodes[rejection.node?].name.as_str()),
-        });
+        let query = rejection.and_then(|rejection| rejection.origin(&self.plan));
         if self.rejected + self.late <= SHOWN {
             let at = match source.zip(position) {
                 Some((source, position)) => format!("{source}:{}", position.line()),

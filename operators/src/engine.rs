@@ -12,7 +12,7 @@ use crate::stage::{Clock, Events, Matches, Outbox, Stage, StageSnapshot, Until, 
 
 const ONLY_WORKER: Worker = Worker { index: 0, peers: 1 };
 
-/// The stages of a plan, driven by hand: push events, advance the clock, take rows.
+/// The stages of a plan, driven by hand over column batches. [`Matcher`](crate::Matcher) wraps it for other types.
 pub struct Engine {
     plan: Arc<Plan>,
     until: Until,
@@ -27,6 +27,11 @@ pub struct Engine {
 pub struct Snapshot {
     /// The text of the plan that the state belongs to.
     plan: String,
+    state: State,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
     until: Until,
     clock: Clock,
     watermark: Micros,
@@ -97,14 +102,12 @@ impl Engine {
 
     /// The engine's state, without the rows and notices that have not been taken.
     pub fn snapshot(&self) -> Snapshot {
+        Snapshot { plan: self.plan.to_string(), state: self.state() }
+    }
+
+    fn state(&self) -> State {
         let stages = self.stages.iter().map(Stage::snapshot).collect();
-        Snapshot {
-            plan: self.plan.to_string(),
-            until: self.until,
-            clock: self.clock.clone(),
-            watermark: self.watermark,
-            stages,
-        }
+        State { until: self.until, clock: self.clock.clone(), watermark: self.watermark, stages }
     }
 
     /// An engine that goes on as the one that `snapshot` was taken of would have.
@@ -112,12 +115,35 @@ impl Engine {
         if snapshot.plan != plan.to_string() {
             return Err(RestoreError::OtherPlan);
         }
-        let mut engine =
-            Self { clock: snapshot.clock, watermark: snapshot.watermark, ..Self::new(plan, snapshot.until) };
-        engine.stages.truncate(snapshot.stages.len());
-        let restored =
-            engine.stages.iter_mut().zip(snapshot.stages).try_for_each(|(stage, saved)| stage.restore(saved));
-        restored.map_err(|error| RestoreError::Damaged(error.to_string()))?;
+        Self::from_state(plan, snapshot.state).map_err(|error| RestoreError::Damaged(error.to_string()))
+    }
+
+    fn from_state(plan: Arc<Plan>, state: State) -> postcard::Result<Self> {
+        let mut engine = Self { clock: state.clock, watermark: state.watermark, ..Self::new(plan, state.until) };
+        engine.stages.truncate(state.stages.len());
+        engine.stages.iter_mut().zip(state.stages).try_for_each(|(stage, saved)| stage.restore(saved))?;
         Ok(engine)
+    }
+}
+
+/// What revisable matching needs, to run many engines and to run each again.
+#[cfg(feature = "differential")]
+impl Engine {
+    /// Starts the clock with no event, so that the state does not record which was the first.
+    pub(crate) fn begin(&mut self) {
+        self.clock.observe(crate::stage::Seen { first: BEGINNING, last: BEGINNING });
+    }
+
+    pub(crate) fn next_work(&self) -> Option<Micros> {
+        self.stages.iter().filter_map(Stage::next_work).min()
+    }
+
+    /// The state, as bytes. Two engines with the same bytes go on alike.
+    pub(crate) fn save(&self) -> Vec<u8> {
+        postcard::to_stdvec(&self.state()).expect("a state is plain data")
+    }
+
+    pub(crate) fn load(plan: Arc<Plan>, saved: &[u8]) -> Self {
+        postcard::from_bytes(saved).and_then(|state| Self::from_state(plan, state)).expect("`save` made these bytes")
     }
 }

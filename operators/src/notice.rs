@@ -1,9 +1,11 @@
 //! What the engine has to say besides rows. It travels as data, and the workers carry on.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
+use epl_compiler::Plan;
 use epl_compiler::plan::{NodeId, QueryId, Trap};
-use epl_compiler::time::Micros;
+use epl_compiler::time::{Micros, format_time};
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Place, Position};
@@ -15,6 +17,42 @@ pub enum Notice {
     Rejected(Rejection),
     /// What one node did on one worker. Each is sent once, when the input has ended.
     Tally(Tally),
+}
+
+impl Notice {
+    pub(crate) fn into_rejection(self) -> Option<Rejection> {
+        if let Self::Rejected(rejection) = self { Some(rejection) } else { None }
+    }
+
+    /// The rejections among `notices`, each once, although an event that two aliases read fails in both.
+    pub(crate) fn failures(notices: Vec<Self>, plan: &Plan) -> impl Iterator<Item = Failure> {
+        let rejections: std::collections::BTreeSet<_> = notices.into_iter().filter_map(Self::into_rejection).collect();
+        rejections.into_iter().map(|rejection| rejection.into_failure(plan))
+    }
+}
+
+/// An event or a row that was dropped, in the program's own names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Failure {
+    /// Its event time, if it has one.
+    pub time: Option<Micros>,
+    /// The query that dropped it, or the stream that it was for.
+    pub origin: String,
+    /// Why.
+    pub cause: String,
+}
+
+impl Failure {
+    pub(crate) fn new(origin: &str, time: Option<Micros>, cause: impl ToString) -> Self {
+        Self { time, origin: origin.into(), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = self.time.map(|time| format!(" at {}", format_time(time))).unwrap_or_default();
+        write!(f, "{}{at}: {}", self.origin, self.cause)
+    }
 }
 
 /// An event or a row that could not be used. They sort by time.
@@ -33,6 +71,15 @@ pub struct Rejection {
 }
 
 impl Rejection {
+    /// The name of the query that dropped it, unless it was dropped for all.
+    pub fn origin<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
+        self.query.map(|query| &*plan.queries[query].name).or(self.node.map(|node| &*plan.nodes[node].name))
+    }
+
+    pub(crate) fn into_failure(self, plan: &Plan) -> Failure {
+        Failure::new(self.origin(plan).unwrap_or("input"), Some(self.time), self.cause)
+    }
+
     pub(crate) fn new(place: Place<'_>, node: Option<NodeId>, cause: String) -> Self {
         Self { time: place.time, position: place.position(), node, query: None, cause }
     }

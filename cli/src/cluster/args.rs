@@ -62,7 +62,7 @@ impl ClusterArgs {
         let (addresses, patience) = (self.addresses(count)?, self.peer_timeout.unwrap_or(PATIENCE));
         let cluster = Cluster::connect(&Membership::new(index, addresses, secret.as_encoded_bytes(), patience))?;
         let streams: Vec<_> = job.inputs.iter().map(|input| &input.stream).collect();
-        cluster.agree("a different version or build of epl", env!("CARGO_PKG_VERSION"))?;
+        cluster.agree("a different version or build of epl", (env!("CARGO_PKG_VERSION"), timely_epl::CODEC))?;
         cluster.agree("a different number of --workers", reading.threads)?;
         cluster.agree_on_plan(draft)?;
         cluster.agree("different options for its input", (until, streams, format!("{reading:?}")))?;

@@ -1,5 +1,6 @@
 //! Events of one stream, a column at a time.
 
+use epl_compiler::Type;
 use epl_compiler::plan::Edge;
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
@@ -74,6 +75,11 @@ impl Batch {
     /// The fields, in the order in which the plan lists them.
     pub fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    /// Whether its columns can hold these types.
+    pub(crate) fn has_layout(&self, types: impl Iterator<Item = Type>) -> bool {
+        types.map(|ty| Column::with_capacity(ty, 0).layout()).eq(self.columns.iter().map(Column::layout))
     }
 
     #[inline]

@@ -57,6 +57,16 @@ impl Position {
         self.0 & ((1 << Self::LINE_BITS) - 1)
     }
 
+    /// The position that is this number, which is less than 2<sup>61</sup>.
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    pub(crate) fn bits(self) -> u64 {
+        self.0
+    }
+
     #[inline]
     pub(crate) fn root(self) -> u64 {
         root::INPUT | self.0

@@ -6,57 +6,89 @@
 //! ```
 
 mod clocked;
+mod merge;
+mod outputs;
+mod pace;
 mod ports;
 mod progress;
+mod wire;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use epl_compiler::Plan;
 use epl_compiler::plan::{Output, StreamId};
-use timely::dataflow::channels::pact::{Exchange, Pipeline};
+use epl_compiler::time::Micros;
+use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Concatenate;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Broadcast;
 use timely::dataflow::{Scope, StreamVec};
 
-use self::clocked::Timeline;
-use self::ports::{Port, Ports, Wiring};
+pub(crate) use self::clocked::{Clocked, Note, Timeline};
+pub use self::merge::Merger;
+pub(crate) use self::outputs::LateEvents;
+pub use self::outputs::Outputs;
+pub use self::pace::{Ordered, Pace};
+pub(crate) use self::ports::Port;
+use self::ports::{Ports, Wiring};
 pub use self::progress::{Progress, Watermark};
-use crate::data::Batch;
-use crate::notice::Notice;
-use crate::stage::{Events, Matches, Outbox, Packet, Reorder, Seen, Stage, Until, Worker};
+pub use self::wire::CODEC;
+pub(crate) use self::wire::{Parcel, to_worker};
+use crate::data::Place;
+use crate::notice::Rejection;
+use crate::stage::{Events, Outbox, Packet, Stage, Until, Worker};
 
-/// Runs a plan over a stream of input batches.
+/// Runs a plan over column batches. [`Epl`](crate::Epl) does so over the host's own types.
 pub trait RunPlan<'s, T: Watermark> {
     /// Adds the operators of `plan`. Events may come on any worker and in any order, as long as none ends before
     /// the watermark of its timestamp. When the input closes, the clock stops at `until`.
+    ///
+    /// ```
+    /// use timely_epl::data::{Batch, Column, Position};
+    /// use timely_epl::timely::dataflow::operators::{Inspect, ToStream};
+    /// use timely_epl::{Events, RunPlan, Type, Until};
+    ///
+    /// let program = timely_epl::compile(
+    ///     "CREATE STREAM reading (celsius DOUBLE);
+    ///      SELECT b.celsius - a.celsius AS rise FROM reading a, reading b PATTERN a;b WITHIN 5 sec",
+    /// )?;
+    /// let celsius = Column::from_values(Type::Double, [20.0.into(), 35.0.into()]);
+    /// let batch = Batch::new(vec![0, 2_000_000], vec![Position::new(0, 1), Position::new(0, 2)], vec![celsius]);
+    /// let events = Events::new(program.plan.input("reading"), batch);
+    /// timely_epl::timely::example(move |scope| {
+    ///     let outputs = [events].to_stream(scope).container::<Vec<_>>().run_plan(&program.plan, Until::LastEvent);
+    ///     outputs.matches.inspect(|matches| assert_eq!(matches.batch.columns()[0].get(0), 15.0.into()));
+    /// });
+    /// # Ok::<(), timely_epl::Diagnostics>(())
+    /// ```
     fn run_plan(self, plan: &Arc<Plan>, until: Until) -> Outputs<'s, T>;
-}
-
-/// What a plan gives.
-pub struct Outputs<'s, T: Watermark> {
-    /// The rows of the printed queries. Each query's are in event order on each worker.
-    pub matches: StreamVec<'s, T, Matches>,
-    /// Rejected events and rows and, at the end, counts.
-    pub notices: StreamVec<'s, T, Notice>,
-    /// Puts the rows of all queries and workers in one order.
-    pub merger: Merger<'s, T>,
 }
 
 impl<'s, T: Watermark> RunPlan<'s, T> for StreamVec<'s, T, Events> {
     fn run_plan(self, plan: &Arc<Plan>, until: Until) -> Outputs<'s, T> {
-        let scope = self.scope();
-        let packets = plan.stages.iter().map(|_| Vec::new()).collect();
-        let mut wiring = Wiring { packets, matches: Vec::new(), notices: Vec::new() };
-        let timeline = Timeline { seen: scan(self, plan, until, &mut wiring).broadcast(), until };
-        (0..plan.stages.len()).for_each(|index| stage(scope, plan, index, timeline.clone(), &mut wiring));
-        let (matches, notices) = (scope.concatenate(wiring.matches), scope.concatenate(wiring.notices));
-        Outputs { matches, notices, merger: Merger(timeline) }
+        let timeline = Timeline::new(self.scope(), Pace::watermarks(), Vec::new());
+        render(self, plan, timeline, until)
     }
 }
 
-fn worker<T: Watermark>(scope: Scope<'_, T>) -> Worker {
+/// Under epochs, `events` must have no late ones among them.
+pub(crate) fn render<'s, T: Ordered>(
+    events: StreamVec<'s, T, Events>,
+    plan: &Arc<Plan>,
+    timeline: Timeline<'s, T>,
+    until: Until,
+) -> Outputs<'s, T> {
+    let scope = events.scope();
+    let packets = plan.stages.iter().map(|_| Vec::new()).collect();
+    let mut wiring = Wiring { packets, matches: Vec::new(), notices: Vec::new() };
+    let notes = scan(events, plan, timeline.pace.clone(), until, &mut wiring).broadcast();
+    let clocked = Clocked { timeline, notes, until };
+    (0..plan.stages.len()).for_each(|index| stage(scope, plan, index, &clocked, &mut wiring));
+    Outputs::new(plan, scope.concatenate(wiring.matches), scope.concatenate(wiring.notices), clocked)
+}
+
+fn worker<T: Ordered>(scope: Scope<'_, T>) -> Worker {
     Worker { index: scope.index(), peers: scope.peers() }
 }
 
@@ -68,91 +100,77 @@ fn reading_stages(plan: &Plan, streams: impl Iterator<Item = StreamId>) -> BTree
         .collect()
 }
 
-/// Filters, projects and routes the input. It keeps no state and no capability.
-fn scan<'s, T: Watermark>(
+/// Filters, projects and routes the input. Its one capability follows the frontier, for [`Note::Closed`].
+fn scan<'s, T: Ordered>(
     events: StreamVec<'s, T, Events>,
     plan: &Arc<Plan>,
+    pace: Pace<T>,
     until: Until,
     wiring: &mut Wiring<'s, T>,
-) -> StreamVec<'s, T, Seen> {
+) -> StreamVec<'s, T, Note> {
     let (plan, worker) = (plan.clone(), worker(events.scope()));
     let mut builder = OperatorBuilder::new("EplScan".into(), events.scope());
     let mut input = builder.new_input(events, Pipeline);
-    builder.set_notify_for(0, timely::progress::operate::FrontierInterest::Never);
     let mut ports = Ports::new(&mut builder, &plan, reading_stages(&plan, plan.inputs().map(|input| input.0)), wiring);
-    let (mut seen_port, seen) = Port::new(&mut builder);
-    builder.build(move |_| {
-        let mut outbox = Outbox::default();
-        move |_| {
+    let (mut note_port, notes) = Port::new(&mut builder);
+    builder.build(move |mut capabilities| {
+        let (mut outbox, mut for_notes) = (Outbox::default(), capabilities.pop());
+        move |frontiers| {
             input.for_each(|stamp, batches| {
                 let Some(time) = stamp.least() else { return };
-                let usable = (time.watermark(), until.latest());
-                let seen =
-                    batches.drain(..).filter_map(|events| events.admit(&plan, worker, usable, &mut outbox)).collect();
+                let usable = (pace.watermark(time).unwrap_or(Micros::MIN), until.latest());
+                let seen = batches.drain(..).filter_map(|events| events.admit(&plan, worker, usable, &mut outbox));
+                // Under epochs, the time of a table's update is made up, and must not move the clock.
+                let seen = seen.filter(|seen| seen.has_events() || pace.lateness().is_none()).map(Note::Seen).collect();
                 let capability = |port| stamp.delayed(time, port);
-                seen_port.give(seen, &capability);
+                note_port.give(seen, &capability);
                 ports.flush(&mut outbox, &capability);
             });
+            if let Some(next) = frontiers[0].frontier().first() {
+                for_notes.iter_mut().for_each(|held| held.downgrade(next));
+            } else if let Some(held) = for_notes.take() {
+                note_port.give(pace.watermark(held.time()).map(Note::Closed).into_iter().collect(), &|_| held.clone());
+            }
         }
     });
-    seen
+    notes
 }
 
-fn stage<'s, T: Watermark>(
+fn stage<'s, T: Ordered>(
     scope: Scope<'s, T>,
     plan: &Arc<Plan>,
     index: usize,
-    timeline: Timeline<'s, T>,
+    clocked: &Clocked<'s, T>,
     wiring: &mut Wiring<'s, T>,
 ) {
     let packets = scope.concatenate(std::mem::take(&mut wiring.packets[index]));
     let mut builder = OperatorBuilder::new(format!("EplStage{}", index + 1), scope);
-    let mut input = builder.new_input(packets, Exchange::new(|packet: &Packet| packet.worker as u64));
+    let mut input = builder.new_input(packets, to_worker());
     let outputs = plan.stages[index].groups.iter().flatten().flat_map(|&node| &plan.nodes[node].outputs);
     let written =
         outputs.filter_map(|output| if let Output::Insert(insert) = output { Some(insert.stream) } else { None });
     let mut ports = Ports::new(&mut builder, plan, reading_stages(plan, written).split_off(&(index + 1)), wiring);
-    let (mut stage, mut outbox) = (Stage::new(plan.clone(), index, worker(scope)), Outbox::default());
-    timeline.build(builder, move |turn| {
-        input.for_each(|_, packets| packets.drain(..).for_each(|packet| stage.receive(packet.feed, packet.events)));
-        let reached = turn
-            .reading
-            .and_then(|reading| Some(stage.run(reading, &mut outbox)).filter(|&time| time < reading.horizon));
-        if turn.input_has_ended && reached.is_none() {
+    let (mut stage, mut outbox, plan) =
+        (Stage::new(plan.clone(), index, worker(scope)), Outbox::default(), plan.clone());
+    let fits = move |packet: &Packet| {
+        let feed = plan.feeds.get(packet.feed).filter(|feed| plan.nodes[feed.node].stage == index);
+        feed.is_some_and(|feed| {
+            packet.events.is_empty() || packet.events.has_layout(feed.columns.iter().map(|column| column.ty))
+        })
+    };
+    clocked.build(builder, move |turn, reading| {
+        input.for_each(|_, parcel| {
+            parcel.open(&fits).for_each(|packet| match packet {
+                Ok(packet) => stage.receive(packet.feed, packet.events),
+                Err(cause) => outbox.rejections.push(Rejection::new(Place::at(0, 0), None, cause.into())),
+            })
+        });
+        let reached =
+            reading.and_then(|reading| Some(stage.run(reading, &mut outbox)).filter(|&time| time < reading.horizon));
+        if turn.watermark.is_none() && reached.is_none() {
             stage.finish(&mut outbox);
         }
         ports.flush(&mut outbox, &|port| turn.capability(port));
         reached
     });
-}
-
-/// Merges rows by the clock of the plan that made them.
-pub struct Merger<'s, T: Watermark>(Timeline<'s, T>);
-
-impl<'s, T: Watermark> Merger<'s, T> {
-    /// Gathers `rows` on worker 0, and gives them out in event order once the clock has passed them. That order is
-    /// the same at any number of workers.
-    ///
-    /// The batches must all have the same columns. Make them of the plan's rows with [`Batch::with_columns`]: for
-    /// example each row's text, so that the workers share the work of formatting.
-    pub fn merge(&self, rows: StreamVec<'s, T, Batch>) -> StreamVec<'s, T, Batch> {
-        self.merge_on(0, rows)
-    }
-
-    /// Like [`Merger::merge`], but each worker says which one gathers its rows, such as the first of its process.
-    pub fn merge_on(&self, worker: usize, rows: StreamVec<'s, T, Batch>) -> StreamVec<'s, T, Batch> {
-        let mut builder = OperatorBuilder::new("EplMerge".into(), rows.scope());
-        let mut input = builder.new_input(rows, Exchange::new(move |_: &Batch| worker as u64));
-        let ((mut port, merged), mut queue) = (Port::new(&mut builder), Reorder::default());
-        self.0.clone().build(builder, move |turn| {
-            input.for_each(|_, batches| batches.drain(..).for_each(|batch| queue.push(batch)));
-            let horizon = turn.reading?.horizon;
-            let ready = std::iter::from_fn(|| {
-                Some(queue.take_before(queue.slice_end(horizon))).filter(|batch| !batch.is_empty())
-            });
-            port.give(ready.collect(), &|port| turn.capability(port));
-            None
-        });
-        merged
-    }
 }

@@ -1,56 +1,81 @@
-//! The outputs that the scan and the stages have in common, and the way an [`Outbox`] leaves through them.
+//! The outputs of operators, and the way an [`Outbox`] leaves through those that the scan and the stages have.
 
 use std::sync::Arc;
 
 use epl_compiler::Plan;
+use timely::Container;
 use timely::container::CapacityContainerBuilder;
-use timely::dataflow::StreamVec;
 use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::{Stream, StreamVec};
 
-use super::Watermark;
+use super::Ordered;
+use super::wire::Parcel;
 use crate::notice::Notice;
 use crate::stage::{Matches, Outbox, Packet};
 
-/// One output of an operator.
-pub(super) struct Port<T: Watermark, D: 'static> {
+/// One output of an operator. Its methods take a function that gives a capability for the output with some number.
+pub(crate) struct Port<T: Ordered, C: Container> {
     index: usize,
-    output: OutputBuilder<T, CapacityContainerBuilder<Vec<D>>>,
+    output: OutputBuilder<T, CapacityContainerBuilder<C>>,
 }
 
-impl<T: Watermark, D: 'static> Port<T, D> {
-    pub fn new<'s>(builder: &mut OperatorBuilder<'s, T>) -> (Self, StreamVec<'s, T, D>) {
+impl<T: Ordered, C: Container> Port<T, C> {
+    pub fn new<'s>(builder: &mut OperatorBuilder<'s, T>) -> (Self, Stream<'s, T, C>) {
         let index = builder.shape().outputs();
         let (output, stream) = builder.new_output();
         (Self { index, output: OutputBuilder::from(output) }, stream)
     }
 
-    /// Sends `items` under the capability that `capability` gives for this port's number.
-    pub fn give(&mut self, mut items: Vec<D>, capability: &impl Fn(usize) -> Capability<T>) {
-        if !items.is_empty() {
+    /// A port whose stream is added to `streams`.
+    pub fn wired<'s>(builder: &mut OperatorBuilder<'s, T>, streams: &mut Vec<Stream<'s, T, C>>) -> Self {
+        let (port, stream) = Self::new(builder);
+        streams.push(stream);
+        port
+    }
+
+    pub fn give(&mut self, mut items: C, capability: &impl Fn(usize) -> Capability<T>) {
+        if items.record_count() > 0 {
             self.output.activate().session(&capability(self.index)).give_container(&mut items);
         }
     }
 }
 
+impl<T: Ordered, D: 'static> Port<T, Vec<D>> {
+    /// Sends each item at its own timestamp, or at the capability's if that is later.
+    pub fn give_each(&mut self, items: impl IntoIterator<Item = (T, D)>, capability: &impl Fn(usize) -> Capability<T>) {
+        let mut items = items.into_iter().peekable();
+        if items.peek().is_none() {
+            return;
+        }
+        let (held, mut output, mut group) = (capability(self.index), self.output.activate(), Vec::new());
+        while let Some((time, first)) = items.next() {
+            group.clear();
+            group.push(first);
+            group.extend(std::iter::from_fn(|| items.next_if(|item| item.0 == time)).map(|item| item.1));
+            output.session(&held.delayed(held.time().max(&time))).give_container(&mut group);
+        }
+    }
+}
+
 /// The streams that the operators built so far have made.
-pub(super) struct Wiring<'s, T: Watermark> {
+pub(super) struct Wiring<'s, T: Ordered> {
     /// For each stage, those that lead to it.
-    pub packets: Vec<Vec<StreamVec<'s, T, Packet>>>,
+    pub packets: Vec<Vec<Stream<'s, T, Parcel>>>,
     pub matches: Vec<StreamVec<'s, T, Matches>>,
     pub notices: Vec<StreamVec<'s, T, Notice>>,
 }
 
-pub(super) struct Ports<T: Watermark> {
+pub(super) struct Ports<T: Ordered> {
     plan: Arc<Plan>,
     /// Each with the stage that it leads to.
-    packets: Vec<(usize, Port<T, Packet>)>,
-    matches: Port<T, Matches>,
-    notices: Port<T, Notice>,
+    packets: Vec<(usize, Port<T, Parcel>)>,
+    matches: Port<T, Vec<Matches>>,
+    notices: Port<T, Vec<Notice>>,
 }
 
-impl<T: Watermark> Ports<T> {
+impl<T: Ordered> Ports<T> {
     /// Adds outputs for rows, for notices, and for the packets of each of `stages`.
     pub fn new<'s>(
         builder: &mut OperatorBuilder<'s, T>,
@@ -58,27 +83,21 @@ impl<T: Watermark> Ports<T> {
         stages: impl IntoIterator<Item = usize>,
         wiring: &mut Wiring<'s, T>,
     ) -> Self {
-        fn wired<'s, T: Watermark, D>(
-            builder: &mut OperatorBuilder<'s, T>,
-            to: &mut Vec<StreamVec<'s, T, D>>,
-        ) -> Port<T, D> {
-            let (port, stream) = Port::new(builder);
-            to.push(stream);
-            port
-        }
-        let packets = stages.into_iter().map(|stage| (stage, wired(builder, &mut wiring.packets[stage]))).collect();
         Self {
             plan: plan.clone(),
-            packets,
-            matches: wired(builder, &mut wiring.matches),
-            notices: wired(builder, &mut wiring.notices),
+            packets: stages
+                .into_iter()
+                .map(|stage| (stage, Port::wired(builder, &mut wiring.packets[stage])))
+                .collect(),
+            matches: Port::wired(builder, &mut wiring.matches),
+            notices: Port::wired(builder, &mut wiring.notices),
         }
     }
 
     pub fn flush(&mut self, outbox: &mut Outbox, capability: &impl Fn(usize) -> Capability<T>) {
         for (stage, port) in &mut self.packets {
             let is_for_stage = |packet: &mut Packet| self.plan.nodes[self.plan.feeds[packet.feed].node].stage == *stage;
-            port.give(outbox.packets.extract_if(.., is_for_stage).collect(), capability);
+            port.give(outbox.packets.extract_if(.., is_for_stage).collect::<Vec<_>>().into(), capability);
         }
         self.matches.give(std::mem::take(&mut outbox.matches), capability);
         self.notices.give(outbox.take_notices(), capability);

@@ -1,5 +1,7 @@
 //! Timely timestamps as watermarks.
 
+use std::time::Duration;
+
 use epl_compiler::time::{self, Micros};
 use serde::{Deserialize, Serialize};
 use timely::order::{PartialOrder, TotalOrder};
@@ -23,6 +25,17 @@ impl Watermark for u64 {
 
     fn from_watermark(time: Micros) -> Self {
         u64::try_from(time::to_millis(time)).unwrap_or(0)
+    }
+}
+
+/// The time since 1970.
+impl Watermark for Duration {
+    fn watermark(&self) -> Micros {
+        Micros::try_from(self.as_micros()).unwrap_or(Micros::MAX)
+    }
+
+    fn from_watermark(time: Micros) -> Self {
+        Duration::from_micros(time.try_into().unwrap_or(0))
     }
 }
 

@@ -9,7 +9,7 @@ use epl_compiler::time::{self, Micros, format_duration};
 
 use super::clock::Seen;
 use super::{Outbox, Worker};
-use crate::data::{Batch, Column, Rows, positions};
+use crate::data::{Batch, Rows, positions};
 use crate::notice::Rejection;
 
 /// Input events of one stream.
@@ -85,8 +85,7 @@ fn extent(times: &[Micros]) -> Option<Seen> {
 /// Why `batch` cannot be events of `stream`.
 fn misfit(stream: Option<&Stream>, batch: &Batch) -> Option<String> {
     let Some(stream) = stream else { return Some("its stream is not an input of the plan".into()) };
-    let wanted = stream.fields.iter().map(|field| Column::with_capacity(field.ty, 0).layout());
-    (!wanted.eq(batch.columns.iter().map(Column::layout))).then(|| {
+    (!batch.has_layout(stream.fields.iter().map(|field| field.ty))).then(|| {
         let fields: Vec<String> = stream.fields.iter().map(|field| format!("{} {}", field.name, field.ty)).collect();
         format!("a batch of `{}` must have the columns ({})", stream.name, fields.join(", "))
     })

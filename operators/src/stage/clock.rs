@@ -32,6 +32,13 @@ pub(crate) struct Seen {
     pub last: Micros,
 }
 
+impl Seen {
+    /// Whether these are more than the updates of a table.
+    pub fn has_events(self) -> bool {
+        self.first <= self.last
+    }
+}
+
 /// What a stage needs to know of time.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {

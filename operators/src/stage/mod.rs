@@ -51,7 +51,7 @@ pub(crate) struct Worker {
 }
 
 /// Events on their way to one feed on one worker.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Packet {
     pub worker: usize,
     pub feed: FeedId,
@@ -183,6 +183,12 @@ impl Stage {
             *self.nodes[position].tally.printed.entry(query).or_default() += rows.len() as u64;
             outbox.matches.push(Matches { query, batch: rows });
         }
+    }
+
+    /// The earliest time at which a node has anything to do without further events.
+    #[cfg(feature = "differential")]
+    pub fn next_work(&self) -> Option<Micros> {
+        self.nodes.iter().map(Node::next_work).min().filter(|&time| time < Micros::MAX)
     }
 
     /// Reports what each node has done, and what it was still waiting for.

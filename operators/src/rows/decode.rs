@@ -1,0 +1,168 @@
+//! The rows of a query, as values of the host's types.
+
+use std::any::type_name;
+use std::cell::Cell;
+
+use epl_compiler::plan::{END_TIME, EVERY_FIELD, QueryId, START_TIME};
+use epl_compiler::time::{Micros, to_millis};
+use epl_compiler::{Plan, Type, Value};
+use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer, StrDeserializer};
+use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+
+use super::Error;
+use super::fit::converts;
+use super::shape::{Shape, shape};
+use crate::data::Batch;
+use crate::notice::Failure;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Start,
+    End,
+    Column(usize),
+    /// An entry of the column that has the fields that were not known in advance.
+    Entry(usize),
+}
+
+/// Makes one type of the rows of one query.
+pub(crate) struct Decoder {
+    pub query: QueryId,
+    name: String,
+    /// The fields that the type is offered.
+    fields: Vec<(String, Source)>,
+    /// The column whose entries it is offered too.
+    every: Option<usize>,
+    is_tuple: bool,
+}
+
+impl Decoder {
+    /// Fails unless the query called `name` has rows that fit an `R`.
+    pub fn new<R: DeserializeOwned>(plan: &Plan, name: &str) -> Result<Self, Error> {
+        let printed = plan.queries.iter().filter(|query| query.is_printed).map(|query| &*query.name);
+        let query = plan.query(name).filter(|&query| plan.queries[query].is_printed);
+        let query = query.ok_or_else(|| Error::unknown("the plan gives no rows of a query called", name, printed))?;
+        let misfit = |error: Error| {
+            Error::new(format_args!("`{}` does not fit the rows of `{name}`: {error}", type_name::<R>()))
+        };
+
+        let columns = &plan.queries[query].columns;
+        let every = columns.iter().position(|column| column.name == EVERY_FIELD);
+        let own = columns.iter().enumerate().map(|(at, column)| (column.name.clone(), Source::Column(at)));
+        let times = [(START_TIME.to_owned(), Source::Start), (END_TIME.to_owned(), Source::End)];
+        let all: Vec<_> = times.into_iter().chain(own.clone().filter(|column| column.0 != EVERY_FIELD)).collect();
+        let field = |&wanted: &&str| {
+            let source = all.iter().find(|known| known.0 == wanted).map(|known| known.1).or(every.map(Source::Entry));
+            let source = source
+                .ok_or_else(|| Error::unknown("there is no column", wanted, all.iter().map(|known| &*known.0)))?;
+            let ty = match source {
+                Source::Start | Source::End => Type::Int,
+                Source::Column(at) => columns[at].ty,
+                Source::Entry(_) => Type::Any,
+            };
+            let types = shape::<R>(&[wanted]).types();
+            match types.iter().any(|&to| converts(ty, to)) {
+                true => Ok((wanted.to_owned(), source)),
+                false => Err(Error::new(format_args!("`{wanted}` is {}, not {}", ty.describe(), types[0].describe()))),
+            }
+        };
+        let (fields, every, is_tuple) = match shape::<R>(&[]) {
+            Shape::Struct(fields) => (fields.iter().map(field).collect::<Result<_, _>>().map_err(misfit)?, None, false),
+            Shape::Plain(Type::Any | Type::Map) => (all.clone(), every, false),
+            Shape::Tuple(length) if length == columns.len() => (own.collect(), None, true),
+            _ => return Err(misfit(Error::new(format_args!("use a struct, a map or a tuple of {}", columns.len())))),
+        };
+        Ok(Self { query, name: name.into(), fields, every, is_tuple })
+    }
+
+    /// Each row of `batch`, with its end.
+    pub fn rows<R: DeserializeOwned>(&self, batch: &Batch) -> impl Iterator<Item = Result<(Micros, R), Failure>> {
+        batch.start_times().iter().zip(batch.end_times()).enumerate().map(|(row, (&start, &end))| {
+            self.row((start, end), |column| batch.columns()[column].get(row)).map(|row| (end, row))
+        })
+    }
+
+    /// The row that has these times, and whose columns `cell` gives.
+    pub fn row<R: DeserializeOwned>(
+        &self,
+        (start, end): (Micros, Micros),
+        cell: impl Fn(usize) -> Value,
+    ) -> Result<R, Failure> {
+        let every = self.every.map(&cell);
+        let more = if let Some(Value::Map(entries)) = &every { &entries[..] } else { &[] };
+        let more = more.iter().filter(|entry| self.fields.iter().all(|field| field.0 != entry.0));
+        let known = self.fields.iter().filter_map(|(name, source)| {
+            let value = match *source {
+                Source::Start => to_millis(start).into(),
+                Source::End => to_millis(end).into(),
+                Source::Column(column) => cell(column),
+                Source::Entry(column) => cell(column).get(name)?.clone(),
+            };
+            Some((name.as_str(), Plain(value)))
+        });
+        let current = Cell::new(None);
+        let entries = known.chain(more.map(|(name, value)| (name.as_str(), Plain(value.clone()))));
+        let mut entries = entries.inspect(|entry| current.set(Some(entry.0)));
+        // Once the fields have run out, an error is not about the last of them.
+        let entries = std::iter::from_fn(|| entries.next().or_else(|| current.replace(None).and(None)));
+        let row = match self.is_tuple {
+            true => R::deserialize(SeqDeserializer::new(entries.map(|entry| entry.1))),
+            false => R::deserialize(MapDeserializer::new(entries)),
+        };
+        row.map_err(|error| Failure::new(&self.name, Some(end), current.get().into_iter().fold(error, Error::in_field)))
+    }
+}
+
+/// A value, which deserialises as its JSON would.
+struct Plain(Value);
+
+impl<'de> Deserializer<'de> for Plain {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.0 {
+            Value::Null => visitor.visit_unit(),
+            Value::Boolean(boolean) => visitor.visit_bool(boolean),
+            Value::Int(int) => visitor.visit_i64(int),
+            Value::Double(double) => visitor.visit_f64(double),
+            Value::Text(text) => visitor.visit_str(&text),
+            Value::List(items) => SeqDeserializer::new(items.iter().cloned().map(Plain)).deserialize_any(visitor),
+            Value::Map(entries) => MapDeserializer::new(entries.iter().map(entry)).deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
+        match &self.0 {
+            Value::Text(variant) => visitor.visit_enum(StrDeserializer::new(variant)),
+            Value::Map(entries) => {
+                visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new(entries.iter().map(entry))))
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
+        tuple_struct map struct identifier ignored_any
+    }
+}
+
+fn entry((name, value): &(compact_str::CompactString, Value)) -> (&str, Plain) {
+    (name, Plain(value.clone()))
+}
+
+impl IntoDeserializer<'_, Error> for Plain {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}

@@ -1,0 +1,356 @@
+//! Rows of the host's types, as batches of events.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use epl_compiler::plan::{EVERY_FIELD, Field, STREAM_NAME, StreamId};
+use epl_compiler::time::{self, Micros, TimeUnit};
+use epl_compiler::{Plan, Type, Value};
+use serde::Serialize;
+
+use super::Error;
+use super::fields::{Visitor, follow, path_inside, pick, visit};
+use super::to_value::to_value;
+use crate::data::{Batch, Column, Position};
+use crate::notice::Failure;
+
+/// The time of a row that has none that can be used.
+pub(crate) const NO_TIME: Micros = Micros::MAX;
+/// Above the values of a field that breaks ties. It leaves positions for the events that still tie.
+const TIE_LIMIT: i64 = (1 << 61) - (1 << 32);
+
+/// The input stream that rows are events of. A `&str` converts to [`Target::Stream`].
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// The one with this name.
+    Stream(String),
+    /// The one that each row's variant or `_stream_` field names. Case and underscores do not count, so the variant
+    /// `CardSwipe` feeds `card_swipe`. A row that names no input stream only moves the clock.
+    ByVariant,
+}
+
+impl Target {
+    /// The input stream called `name`.
+    pub(crate) fn stream(plan: &Plan, name: &str) -> Result<StreamId, Error> {
+        let known = plan.inputs().map(|input| &*input.1.name);
+        plan.input(name).ok_or_else(|| Error::unknown("the program has no input stream", name, known))
+    }
+}
+
+impl From<&str> for Target {
+    fn from(name: &str) -> Self {
+        Self::Stream(name.into())
+    }
+}
+
+/// Where rows keep their time, and what orders those that have the same.
+#[derive(Clone)]
+pub(crate) struct Reading {
+    /// For the streams that declare none.
+    pub time_field: Option<String>,
+    pub unit: TimeUnit,
+    pub tie_field: Option<String>,
+}
+
+impl Reading {
+    pub fn set_time(&mut self, field: &str, unit: TimeUnit) {
+        (self.time_field, self.unit) = (Some(field.into()), unit);
+    }
+}
+
+impl Default for Reading {
+    fn default() -> Self {
+        Self { time_field: None, unit: TimeUnit::Milliseconds, tie_field: None }
+    }
+}
+
+/// Finds a row's stream and time.
+#[derive(Clone)]
+pub(crate) struct Router {
+    pub(super) plan: Arc<Plan>,
+    pub(super) reading: Reading,
+    /// The stream of every row, unless each names its own.
+    pub(super) only: Option<StreamId>,
+    variants: Vec<(&'static str, Option<StreamId>)>,
+}
+
+impl Router {
+    pub fn new(plan: &Arc<Plan>, target: &Target, reading: Reading) -> Result<Self, Error> {
+        let only = if let Target::Stream(name) = target { Some(Target::stream(plan, name)?) } else { None };
+        Ok(Self { only, ..Self::by_variant(plan, reading) })
+    }
+
+    pub fn by_variant(plan: &Arc<Plan>, reading: Reading) -> Self {
+        Self { plan: plan.clone(), reading, only: None, variants: Vec::new() }
+    }
+
+    pub fn has_tie_field(&self) -> bool {
+        self.reading.tie_field.is_some()
+    }
+
+    pub(super) fn stream_named(&self, name: &str) -> Option<StreamId> {
+        fn letters(name: &str) -> impl Iterator<Item = char> {
+            name.chars().filter(|&letter| letter != '_').flat_map(char::to_lowercase)
+        }
+        let similar = || self.plan.inputs().find(|input| letters(&input.1.name).eq(letters(name))).map(|input| input.0);
+        self.plan.input(name).or_else(similar)
+    }
+
+    #[inline(always)]
+    fn stream(&mut self, row: &impl Serialize) -> Result<Option<StreamId>, Error> {
+        if self.only.is_some() {
+            return Ok(self.only);
+        }
+        match pick(row, STREAM_NAME) {
+            Ok((Some(variant), _)) => Ok(match self.variants.iter().find(|known| known.0 == variant) {
+                Some(known) => known.1,
+                None => self.variants.push_mut((variant, self.stream_named(variant))).1,
+            }),
+            Ok((None, Value::Text(name))) => Ok(self.stream_named(&name)),
+            Ok((None, _)) => Err(Error::new("it is not an enum, and has no `_stream_` field to name its stream")),
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline(always)]
+    pub fn time_field(&self, stream: Option<StreamId>) -> Option<&str> {
+        let declared = stream.and_then(|id| self.plan.streams[id].input.as_ref()?.time_field.as_deref());
+        declared.or(self.reading.time_field.as_deref())
+    }
+
+    /// The time of each row, or [`NO_TIME`]. `timestamp` is that of the rows whose stream has no time field.
+    pub fn times(&mut self, rows: &[impl Serialize], timestamp: Micros) -> Vec<Micros> {
+        let unit = self.reading.unit;
+        match (self.only, self.time_field(self.only)) {
+            (Some(_), None) => vec![timestamp; rows.len()],
+            (Some(_), Some(name)) => rows.iter().map(|row| time_in(row, name, unit)).collect(),
+            (None, _) => {
+                let streams: Vec<_> = rows.iter().map(|row| self.stream(row).unwrap_or(None)).collect();
+                let time = |(row, stream)| self.time_field(stream).map_or(timestamp, |name| time_in(row, name, unit));
+                rows.iter().zip(streams).map(time).collect()
+            }
+        }
+    }
+
+    /// Says that `row` was not used.
+    #[cold]
+    pub fn failure(&mut self, row: &impl Serialize, time: Micros, cause: impl ToString) -> Failure {
+        let origin = self.stream(row).ok().flatten().map_or("input", |stream| &self.plan.streams[stream].name);
+        Failure::new(origin, Some(time).filter(|time| time.unsigned_abs() <= time::LIMIT as u64), cause)
+    }
+}
+
+#[inline(always)]
+fn time_in(row: &impl Serialize, name: &str, unit: TimeUnit) -> Micros {
+    pick(row, name).ok().and_then(|(_, value)| to_time(&value, unit)).unwrap_or(NO_TIME)
+}
+
+/// A number of `unit`, or a date as RFC 3339 text.
+#[inline(always)]
+fn to_time(value: &Value, unit: TimeUnit) -> Option<Micros> {
+    match value {
+        Value::Int(whole) => Some(unit.to_micros(*whole, 0)),
+        Value::Double(number) => Some(unit.to_micros(number.floor() as i64, ((number - number.floor()) * 1e9) as u32)),
+        Value::Text(text) => time::parse_date_time(text.as_bytes(), &time::parse_zone("UTC").ok()?),
+        _ => None,
+    }
+}
+
+/// Gathers rows in a batch for each stream.
+pub(crate) struct Encoder {
+    pub router: Router,
+    /// By stream. The last is for the rows that no query reads.
+    builders: Vec<Builder>,
+    rows: usize,
+}
+
+impl Encoder {
+    pub fn new(router: Router) -> Self {
+        let fields = router.plan.streams.iter().map(|stream| stream.fields.clone()).chain([Vec::new()]);
+        let builders = fields.map(|fields| Builder::new(fields, router.reading.unit)).collect();
+        Self { router, builders, rows: 0 }
+    }
+
+    /// The number of rows that have not been taken.
+    pub fn len(&self) -> usize {
+        self.rows
+    }
+
+    /// Adds a row, and returns its stream. Its position is its tie field, or else `position`.
+    #[inline(always)]
+    pub fn push(&mut self, row: &impl Serialize, time: Micros, position: u64) -> Result<Option<StreamId>, Error> {
+        let stream = self.router.stream(row)?;
+        self.push_to(stream, row, time, position).map(|()| stream)
+    }
+
+    #[inline(always)]
+    pub fn push_to(
+        &mut self,
+        stream: Option<StreamId>,
+        row: &impl Serialize,
+        time: Micros,
+        position: u64,
+    ) -> Result<(), Error> {
+        if !(-time::LIMIT..=time::LIMIT).contains(&time) {
+            return stream.map_or(Ok(()), |_| Err(self.no_time(stream)));
+        }
+        let position = match self.router.reading.tie_field.as_ref().filter(|_| stream.is_some()) {
+            Some(name) => tie(row, name)?,
+            None => position,
+        };
+        let builder = &mut self.builders[stream.unwrap_or(self.router.plan.streams.len())];
+        builder.push(row, time, Position::from_bits(position)).map(|()| self.rows += 1)
+    }
+
+    #[cold]
+    fn no_time(&self, stream: Option<StreamId>) -> Error {
+        let error = Error::new("its time is missing or out of range");
+        self.router.time_field(stream).into_iter().fold(error, Error::in_field)
+    }
+
+    /// The batch of each stream that has had rows.
+    pub fn take(&mut self) -> impl Iterator<Item = (Option<StreamId>, Batch)> {
+        let streams = (0..self.builders.len() - 1).map(Some).chain([None]);
+        let count = if std::mem::take(&mut self.rows) == 0 { 0 } else { usize::MAX };
+        let filled = streams.zip(&mut self.builders).take(count).filter(|(_, builder)| !builder.times.is_empty());
+        filled.map(|(stream, builder)| (stream, builder.take()))
+    }
+}
+
+fn tie(row: &impl Serialize, name: &str) -> Result<u64, Error> {
+    match pick(row, name)?.1 {
+        Value::Int(tie @ 0..TIE_LIMIT) => Ok(tie as u64),
+        other => Err(Error::new(format_args!("{} is not a whole number from 0 to {}", other.quoted(), TIE_LIMIT - 1))
+            .in_field(name)),
+    }
+}
+
+/// What is done with one field of a row.
+enum Use {
+    Nothing,
+    Column(usize),
+    /// It fills these columns, each from a path inside it or from the whole of it, and is part of [`EVERY_FIELD`].
+    Several(Vec<(usize, Option<String>)>),
+}
+
+struct Builder {
+    fields: Vec<Field>,
+    unit: TimeUnit,
+    times: Vec<Micros>,
+    positions: Vec<Position>,
+    columns: Vec<Column>,
+    /// The fields of the last row, in order. The next row nearly always has the same.
+    uses: Vec<(CompactString, Use)>,
+    /// How many fields of this row have been seen.
+    visited: usize,
+    /// The column of [`EVERY_FIELD`], and this row's entries for it.
+    every: Option<(usize, Vec<(CompactString, Value)>)>,
+}
+
+impl Builder {
+    fn new(fields: Vec<Field>, unit: TimeUnit) -> Self {
+        Self {
+            columns: fields.iter().map(|field| Column::with_capacity(field.ty, 0)).collect(),
+            every: fields.iter().position(|field| field.name == EVERY_FIELD).map(|column| (column, Vec::new())),
+            fields,
+            unit,
+            times: Vec::new(),
+            positions: Vec::new(),
+            uses: Vec::new(),
+            visited: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, row: &impl Serialize, time: Micros, position: Position) -> Result<(), Error> {
+        self.visited = 0;
+        let (outcome, rows) = (visit(row, self), self.times.len());
+        if let Some((column, entries)) = &mut self.every {
+            self.columns[*column].push(Value::Map(entries.drain(..).collect()));
+        }
+        if outcome.is_err() {
+            self.columns.iter_mut().for_each(|column| column.truncate(rows));
+            return outcome;
+        }
+        for column in self.columns.iter_mut().filter(|column| column.len() != rows + 1) {
+            // The row lacks the field, or has it twice.
+            if column.len() == rows { column.push_null() } else { column.truncate(rows + 1) }
+        }
+        self.times.push(time);
+        self.positions.push(position);
+        Ok(())
+    }
+
+    fn take(&mut self) -> Batch {
+        let rows = self.times.len();
+        let fresh = self.fields.iter().map(|field| Column::with_capacity(field.ty, rows)).collect();
+        Batch::new(
+            std::mem::replace(&mut self.times, Vec::with_capacity(rows)),
+            std::mem::replace(&mut self.positions, Vec::with_capacity(rows)),
+            std::mem::replace(&mut self.columns, fresh),
+        )
+    }
+
+    /// Puts the use of the field `name` where the next field's is expected.
+    #[cold]
+    fn expect(&mut self, name: &str) {
+        let fills = |(column, field): (usize, &Field)| match path_inside(name, &field.name) {
+            None if field.name != name || name == EVERY_FIELD => None,
+            path => Some((column, path.map(str::to_owned))),
+        };
+        let columns: Vec<_> = self.fields.iter().enumerate().filter_map(fills).collect();
+        let how = match (&columns[..], &self.every) {
+            ([], None) => Use::Nothing,
+            (&[(column, None)], None) if !self.fields[column].is_timestamp => Use::Column(column),
+            _ => Use::Several(columns),
+        };
+        self.uses.truncate(self.visited);
+        self.uses.push((name.into(), how));
+    }
+
+    fn fill_several(&mut self, name: &str, value: Value) -> Result<(), Error> {
+        let Use::Several(columns) = &self.uses[self.visited - 1].1 else { return Ok(()) };
+        for (column, path) in columns {
+            let (field, part) =
+                (&self.fields[*column], path.as_ref().map_or_else(|| value.clone(), |path| follow(&value, path)));
+            let part = match to_time(&part, self.unit).filter(|_| field.is_timestamp) {
+                Some(time) => time::to_millis(time).into(),
+                None => convert(part, field.ty)?,
+            };
+            self.columns[*column].push(part);
+        }
+        self.every
+            .iter_mut()
+            .filter(|_| name != STREAM_NAME)
+            .for_each(|every| every.1.push((name.into(), value.clone())));
+        Ok(())
+    }
+}
+
+impl Visitor for Builder {
+    #[inline(always)]
+    fn field<V: Serialize + ?Sized>(&mut self, name: &str, value: &V) -> Result<(), Error> {
+        if self.uses.get(self.visited).is_none_or(|expected| expected.0.as_str() != name) {
+            self.expect(name);
+        }
+        self.visited += 1;
+        match self.uses[self.visited - 1].1 {
+            Use::Nothing => {}
+            Use::Column(column) => self.columns[column].push(convert(to_value(value)?, self.fields[column].ty)?),
+            Use::Several(_) => self.fill_several(name, to_value(value)?)?,
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn convert(value: Value, ty: Type) -> Result<Value, Error> {
+    match (value, ty) {
+        (value, _) if value.ty() == ty || value.is_null() || ty == Type::Any => Ok(value),
+        (Value::Int(int), Type::Double) => Ok(Value::Double(int as f64)),
+        (value, _) => match value.as_int().filter(|_| ty == Type::Int) {
+            Some(int) => Ok(int.into()),
+            None => Err(Error::new(format_args!("{} is not {}", value.quoted(), ty.describe()))),
+        },
+    }
+}

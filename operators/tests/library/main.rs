@@ -1,0 +1,9 @@
+//! The library, as a host program uses it.
+
+mod citizen;
+#[cfg(feature = "differential")]
+mod collections;
+mod host;
+mod time;
+mod timed;
+mod types;

@@ -225,6 +225,7 @@ impl Parser<'_> {
         }
         let arguments = self.parenthesised(|parser| match parser.peek() {
             star if star.is("*") => Ok(Expr::leaf(ExprKind::Star, parser.advance().span)),
+            _ if parser.is_esper => parser.esper_argument(),
             _ => parser.expression(),
         })?;
         self.call(&name.text, name.span, arguments, name.span)
@@ -248,7 +249,7 @@ impl Parser<'_> {
         if !(self.is_esper && self.eat(",")) {
             self.expect("AS")?;
         }
-        let ty = self.field_type()?;
+        let ty = if self.is_esper { self.esper_cast_type()? } else { self.field_type()? };
         self.expect(")")?;
         self.apply(Operator::Cast(ty), vec![value], start)
     }

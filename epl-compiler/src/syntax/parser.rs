@@ -41,7 +41,7 @@ pub(crate) fn unknown_type(name: &Name) -> Diagnostic {
 }
 
 pub(super) struct Parser<'a> {
-    tokens: Vec<Token<'a>>,
+    pub tokens: Vec<Token<'a>>,
     pub at: usize,
     pub is_esper: bool,
     /// The streams that the Esper statement being parsed has named so far.

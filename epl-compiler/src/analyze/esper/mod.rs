@@ -16,7 +16,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, ExprKind};
 use crate::plan::reactor::{self, Every, Key, PatternOperator, REMOVED, Selector, Source, Statement, Tap, Window};
 use crate::plan::{Field, ROW_FIELDS};
-use crate::syntax::ast::{self, Ties};
+use crate::syntax::ast::Ties;
 use crate::syntax::esper::ast::{self as esper, Item};
 use crate::syntax::esper::unsupported;
 
@@ -172,17 +172,12 @@ impl Binder<'_> {
         self.frame().aggregation = Aggregation::Totals(Vec::new(), can_leave);
         let (names, values): (Vec<String>, Vec<Expr>) = self.columns(select, &source).into_iter().unzip();
         let having = select.having.as_ref().map(|having| self.bind_condition(having));
-        let order_key = |binder: &mut Self, key: &ast::Expr| match &key.kind {
-            ast::ExprKind::Path(path) if path.len() == 1 && names.contains(&path[0].text) => {
-                values[names.iter().position(|name| *name == path[0].text).unwrap_or_default()].clone()
-            }
-            _ => binder.bind(key),
-        };
+        self.frame().columns = names.iter().cloned().zip(values.iter().cloned()).collect();
         let order_by: Vec<_> =
-            select.order_by.iter().map(|(key, is_descending)| (order_key(self, key), *is_descending)).collect();
+            select.order_by.iter().map(|(key, is_descending)| (self.bind(key), *is_descending)).collect();
         let totals = self.take_totals();
         let output = select.output.as_ref().map(|(emit, every)| match every {
-            esper::Every::Events(count) => (*emit, Every::Events((*count).max(1))),
+            esper::Every::Events(count) => (*emit, Every::Events(*count)),
             esper::Every::Period(period) => (*emit, Every::Period(self.constant_period(period))),
         });
 

@@ -29,6 +29,10 @@ pub(in crate::analyze) struct Names {
 pub(in crate::analyze) struct Frame {
     pub events: Vec<Visible>,
     pub aggregation: Aggregation,
+    /// In `order by`, the selected columns. They hide properties of the same name, except inside an aggregate.
+    pub columns: Vec<(String, Expr)>,
+    /// The name given to a whole pattern, which may stand before its tags.
+    pub qualifier: Option<String>,
 }
 
 /// What an aggregate function does here.
@@ -170,7 +174,24 @@ impl Binder<'_> {
 
     pub fn esper_path(&mut self, path: &[Name], span: Span) -> Expr {
         let path: Vec<&str> = path.iter().map(|name| name.text.as_str()).collect();
-        if let ["context", property, rest @ ..] = &path[..]
+        let frames = &self.names().frames;
+        let path = match &path[..] {
+            [first, rest @ ..] if !rest.is_empty() && frames.iter().any(|f| f.qualifier.as_deref() == Some(first)) => {
+                rest
+            }
+            path => path,
+        };
+        if let ([name], Some(Frame { columns, aggregation: Aggregation::Totals(..), .. })) = (path, frames.last())
+            && let Some((_, value)) = columns.iter().find(|column| column.0 == *name)
+        {
+            return value.clone();
+        }
+        match path {
+            ["Math", "PI"] => return Expr::literal(std::f64::consts::PI),
+            ["Math", "E"] => return Expr::literal(std::f64::consts::E),
+            _ => {}
+        }
+        if let ["context", property, rest @ ..] = path
             && !self.names().context_key.is_empty()
         {
             let part = property.strip_prefix("key").and_then(|number| number.parse::<usize>().ok()?.checked_sub(1));
@@ -180,7 +201,7 @@ impl Binder<'_> {
                 None => self.report(unsupported(span, &format!("`context.{property}`"))),
             };
         }
-        match self.owner(&path, span) {
+        match self.owner(path, span) {
             Ok((event, named)) => self.read_event(&event, &path[named..], span),
             Err(_) if !self.context.parsed_whole => Expr::NULL,
             Err(problem) => self.report(*problem),

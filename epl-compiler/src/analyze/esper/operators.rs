@@ -217,7 +217,8 @@ impl Binder<'_> {
 
     fn esper_call(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Option<Expr> {
         let (lower, call) = (name.text.to_lowercase(), Operator::Call(name.clone()));
-        let base = lower.strip_suffix("ever").unwrap_or(&lower);
+        let has_ever_form = |base: &&str| ["count", "first", "last", "min", "max", "fmin", "fmax"].contains(base);
+        let base = lower.strip_suffix("ever").filter(has_ever_form).unwrap_or(&lower);
         let total = TOTALS.iter().find(|total| total.0 == base).map(|total| total.1);
         Some(match (lower.as_str(), arguments) {
             _ if self.is_user_call(&call) => return None,
@@ -225,6 +226,9 @@ impl Binder<'_> {
             ("exists", [property]) => self.bind(property).not_null(),
             ("prior" | "prev" | "prevtail" | "prevcount" | "prevwindow", [_] | [_, _]) => {
                 self.lookback(&lower, arguments, span)
+            }
+            ("first" | "last" | "window", []) => {
+                self.total(total?, &lower, &[ast::Expr::leaf(ExprKind::Star, span)], span)
             }
             _ if total.is_some() => self.total(total?, &lower, arguments, span),
             _ if UNSUPPORTED.contains(&lower.as_str()) || self.is_aggregate(&call) => {

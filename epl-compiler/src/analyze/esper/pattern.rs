@@ -9,13 +9,28 @@ use crate::plan::reactor::{EventFilter, PatternNode, PatternOperator};
 use crate::syntax::ast::Name;
 use crate::syntax::esper::ast::{Argument, CronTerm, Filtered, Pattern, PatternKind};
 use crate::time;
-use crate::value::Type;
+use crate::value::{Type, Value};
 
 #[derive(Default)]
 struct Builder {
     nodes: Vec<PatternNode>,
     /// Every tag so far, with where it is first given.
     tags: Vec<(Visible, Span)>,
+}
+
+/// Whether the node matches as it starts, through a timer of no length.
+fn takes_no_time(nodes: &[PatternNode], at: usize) -> bool {
+    let PatternNode { operator, children, .. } = &nodes[at];
+    let is_instant = |&child: &usize| takes_no_time(nodes, child);
+    let mut awaited =
+        children.iter().filter(|&&child| !matches!(nodes[child].operator, PatternOperator::Not)).peekable();
+    match operator {
+        PatternOperator::Interval(period) => period.as_literal().and_then(Value::as_double).is_some_and(|p| p < 1.0),
+        PatternOperator::And | PatternOperator::FollowedBy => awaited.peek().is_some() && awaited.all(is_instant),
+        PatternOperator::Or => children.iter().any(is_instant),
+        PatternOperator::Repeat(..) | PatternOperator::Within(..) => children.last().is_some_and(is_instant),
+        _ => false,
+    }
 }
 
 impl Binder<'_> {
@@ -89,6 +104,14 @@ impl Binder<'_> {
                 PatternOperator::While(self.within(all, |binder| binder.bind_condition(condition)))
             }
         };
+        let restarts = matches!(
+            (&pattern.kind, pattern.children.len()),
+            (PatternKind::Every(_), _) | (PatternKind::Repeat { .. }, 2)
+        );
+        if restarts && takes_no_time(&builder.nodes, index + 1) {
+            let error = Diagnostic::error(pattern.span, "this would match again and again, with no time passing");
+            self.report(error.help("give `timer:interval` a period that is more than zero"));
+        }
         given
     }
 

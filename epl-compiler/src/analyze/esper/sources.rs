@@ -2,11 +2,11 @@
 
 use super::super::bind::Binder;
 use super::names::{Aggregation, Visible};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Diagnostic;
 use crate::expr::{Expr, ExprKind, Function};
 use crate::plan::StreamId;
 use crate::plan::reactor::{
-    self, Computed, JoinKind, Source, Subselect, SubselectResult, Tag, Tap, TapId, View, Window,
+    self, Computed, JoinKind, Selector, Source, Subselect, SubselectResult, Tag, Tap, TapId, View, Window,
 };
 use crate::planner::intern;
 use crate::scalar::{Arithmetic, Comparison};
@@ -154,7 +154,11 @@ impl Binder<'_> {
     }
 
     pub fn keys(&mut self, arguments: &[Argument]) -> Vec<Expr> {
-        arguments.iter().map(|argument| self.bind(&argument.parts[0].0)).collect()
+        let key = |argument: &Argument| match &argument.parts[0] {
+            (key, None) => self.bind(key),
+            _ => self.report(Diagnostic::error(argument.span, "expected a key, not a period")),
+        };
+        arguments.iter().map(key).collect()
     }
 
     fn window(&mut self, name: &Name, arguments: &[Argument]) -> Window {
@@ -222,6 +226,14 @@ impl Binder<'_> {
     /// Binds the streams of `from`, and makes their events visible.
     pub fn source(&mut self, select: &esper::Select) -> Source {
         let is_join = select.from.len() > 1;
+        if !is_join && select.from[0].is_unidirectional {
+            self.report(Diagnostic::error(select.from[0].span, "only a stream of a join can be `unidirectional`"));
+        }
+        if let [esper::From { alias: Some(first), .. }, esper::From { alias: Some(second), .. }] = &select.from[..]
+            && first.text == second.text
+        {
+            self.report(Diagnostic::duplicate("alias", &second.text, second.span, first.span));
+        }
         // A subselect in a filter adds its view while the stream's own is being bound, so places are kept first.
         let blank = self.view(&esper::From { windows: Vec::new(), ..select.from[0].clone() }, Vec::new());
         self.names().plan.views = vec![blank; select.from.len()];
@@ -241,6 +253,7 @@ impl Binder<'_> {
                     let (nodes, tags) = self.event_pattern(pattern);
                     self.names().plan.views[0] = self.view(from, tags.clone());
                     self.frame().events = tags.into_iter().map(|tag| Visible { view: Some(0), ..tag }).collect();
+                    self.frame().qualifier = from.alias.as_ref().map(|alias| alias.text.clone());
                     return Source::Pattern(nodes);
                 }
             }
@@ -286,10 +299,12 @@ impl Binder<'_> {
         (views[0].index, views[1].index) = (Some(left_keys), Some(right_keys));
     }
 
-    fn check_subselect(&mut self, select: &esper::Select, span: Span) -> Option<esper::Filtered> {
+    fn check_subselect(&mut self, select: &esper::Select, result: SubselectResult) -> Option<esper::Filtered> {
         let refusal = match &select.from[..] {
             _ if !select.group_by.is_empty() => "`group by` in a subselect",
             _ if select.items.len() > 1 => "a subselect with several columns",
+            _ if select.selector != Selector::New => "`rstream` or `irstream` in a subselect",
+            _ if select.is_distinct && result == SubselectResult::Single => "`distinct` in a subselect for one value",
             _ if select.output.is_some()
                 || !select.order_by.is_empty()
                 || select.limit.is_some()
@@ -300,13 +315,13 @@ impl Binder<'_> {
             [esper::From { source: esper::Source::Stream(filtered), .. }] => return Some(filtered.clone()),
             _ => "a subselect over a pattern or a join",
         };
-        self.report(unsupported(span, refusal));
+        self.report(unsupported(select.span, refusal));
         None
     }
 
     /// The subselect's result, and the type of its column.
     pub fn subselect(&mut self, select: &esper::Select, result: SubselectResult) -> (Expr, Type) {
-        let Some(filtered) = self.check_subselect(select, select.span) else { return (Expr::NULL, Type::Null) };
+        let Some(filtered) = self.check_subselect(select, result) else { return (Expr::NULL, Type::Null) };
         // Its filter and window see its own stream alone.
         let outer = std::mem::take(&mut self.names().frames);
         let (mut view, tap, event) = self.stream_view(&select.from[0], &filtered);

@@ -3,9 +3,10 @@
 use super::ast::Operator as Esper;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::scalar::Comparison;
-use crate::syntax::ast::{Expr, ExprKind, Operator};
+use crate::syntax::ast::{Expr, ExprKind, FieldType, Operator};
 use crate::syntax::lexer::Kind;
 use crate::syntax::parser::{Parsed, Parser, fail};
+use crate::time;
 use crate::value::Value;
 
 impl Parser<'_> {
@@ -175,6 +176,40 @@ impl Parser<'_> {
         Ok(Some(atom))
     }
 
+    /// An expression where no period belongs. The `sec` of `5 sec` would otherwise pass for a column's name.
+    pub(super) fn value(&mut self) -> Parsed<Expr> {
+        let expr = self.expression()?;
+        if self.tokens[self.at - 1].kind == Kind::Number && time::unit(self.peek().text).is_some() {
+            let error = super::unsupported(self.peek().span, "a period as a value");
+            return fail(error.help("times are numbers of milliseconds"));
+        }
+        Ok(expr)
+    }
+
+    /// An argument of a function or a method. An aggregate's `filter:` means what its second argument does.
+    pub(in crate::syntax) fn esper_argument(&mut self) -> Parsed<Expr> {
+        if self.ahead(1).is(":") {
+            self.refuse_any(&[("group_by", "`group_by:` in an aggregate")])?;
+            self.at += if self.peek().is("filter") { 2 } else { 0 };
+        } else if self.peek().is("(") && self.ahead(1).is_name() && self.ahead(2).is(",") {
+            return self.refuse("a lambda expression");
+        }
+        let expr = match self.all_of_stream()? {
+            Some((alias, span)) => Expr::leaf(ExprKind::Path(vec![alias]), span),
+            None => self.value()?,
+        };
+        if self.peek().is_any(&["asc", "desc"]) { self.refuse("a sorted aggregate") } else { Ok(expr) }
+    }
+
+    pub(in crate::syntax) fn esper_cast_type(&mut self) -> Parsed<FieldType> {
+        // A Java class is known by the last part of its name.
+        while self.peek().is_name() && self.ahead(1).is(".") {
+            self.at += 2;
+        }
+        let ty = self.field_type()?;
+        if self.peek().is(",") { self.refuse("`dateformat` in a cast") } else { Ok(ty) }
+    }
+
     fn in_parentheses(&mut self, inner: impl FnOnce(&mut Self) -> Parsed<Expr>) -> Parsed<Expr> {
         self.expect("(")?;
         let expr = inner(self)?;
@@ -189,7 +224,7 @@ impl Parser<'_> {
         }
         match expr.kind {
             ExprKind::Path(path) => {
-                let arguments = self.parenthesised(Self::expression)?;
+                let arguments = self.parenthesised(Self::esper_argument)?;
                 self.esper(Esper::Method(path), arguments, start)
             }
             _ if self.ahead(1).kind == Kind::Text && self.ahead(2).is(")") => {

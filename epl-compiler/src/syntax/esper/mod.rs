@@ -91,7 +91,9 @@ impl Parser<'_> {
                     Kind::End | Kind::Invalid => return self.unexpected("`)`"),
                     Kind::Text if is_name => name = Some(Name { text: self.text(token), span: token.span }),
                     Kind::Text
-                        if ["reclaim_group", "max_engine_states"].iter().any(|hint| token.text.contains(hint)) =>
+                        if ["reclaim_group", "max_engine_states"]
+                            .iter()
+                            .any(|hint| token.text.to_lowercase().contains(hint)) =>
                     {
                         return self.refuse("this hint");
                     }
@@ -194,7 +196,11 @@ impl Parser<'_> {
 
     fn selector(&mut self) -> Selector {
         let selectors = [("istream", Selector::New), ("rstream", Selector::Old), ("irstream", Selector::Both)];
-        selectors.into_iter().find(|selector| self.eat(selector.0)).map_or(Selector::New, |selector| selector.1)
+        let is_call = self.ahead(1).is("(") && self.ahead(2).is(")");
+        selectors
+            .into_iter()
+            .find(|selector| !is_call && self.eat(selector.0))
+            .map_or(Selector::New, |selector| selector.1)
     }
 
     fn insert(&mut self) -> Parsed<Insert> {
@@ -213,16 +219,25 @@ impl Parser<'_> {
         if is_named { self.dotted_name(what).map(Some) } else { Ok(None) }
     }
 
+    /// `alias.*`, if that comes next.
+    fn all_of_stream(&mut self) -> Parsed<Option<(Name, Span)>> {
+        if !(self.ahead(1).is(".") && self.ahead(2).is("*")) {
+            return Ok(None);
+        }
+        let alias = self.name("a stream")?;
+        self.at += 2;
+        let span = self.since(alias.span);
+        Ok(Some((alias, span)))
+    }
+
     fn item(&mut self) -> Parsed<Item> {
         let start = self.peek().span;
         if self.eat("*") {
             return Ok(Item::Wildcard(None, start));
-        } else if !(self.ahead(1).is(".") && self.ahead(2).is("*")) {
-            return Ok(Item::Column(self.expression()?, self.optional_name("a column name")?));
         }
-        let alias = self.name("a stream")?;
-        self.at += 2;
-        let span = self.since(start);
+        let Some((alias, span)) = self.all_of_stream()? else {
+            return Ok(Item::Column(self.value()?, self.optional_name("a column name")?));
+        };
         Ok(match self.optional_name("a column name")? {
             None => Item::Wildcard(Some(alias), span),
             name => Item::Column(Expr::leaf(ExprKind::Path(vec![alias]), span), name),
@@ -238,7 +253,7 @@ impl Parser<'_> {
     }
 
     fn after(&mut self, keyword: &'static str) -> Parsed<Option<Expr>> {
-        if self.eat(keyword) { self.expression().map(Some) } else { Ok(None) }
+        if self.eat(keyword) { self.value().map(Some) } else { Ok(None) }
     }
 
     fn select(&mut self) -> Parsed<Select> {
@@ -267,6 +282,9 @@ impl Parser<'_> {
         })?;
         let having = self.after("having")?;
         let output = if self.eat("output") { Some(self.output()?) } else { None };
+        if output.is_some() && self.ahead(1).is("when") {
+            return self.refuse("`and when terminated`");
+        }
         let order_by =
             self.after_by("order", |parser| Ok((parser.expression()?, !parser.eat("asc") && parser.eat("desc"))))?;
         let limit = if self.eat("limit") { Some(self.limit()?) } else { None };
@@ -305,7 +323,7 @@ impl Parser<'_> {
     fn filtered(&mut self) -> Parsed<Filtered> {
         let stream = self.name("a stream")?;
         self.reads.push(stream.clone());
-        let conditions = if self.peek().is("(") { self.parenthesised(Self::expression)? } else { Vec::new() };
+        let conditions = if self.peek().is("(") { self.parenthesised(Self::value)? } else { Vec::new() };
         Ok(Filtered { stream, conditions })
     }
 
@@ -320,6 +338,8 @@ impl Parser<'_> {
             let pattern = self.event_pattern()?;
             self.expect("]")?;
             Source::Pattern(pattern)
+        } else if self.peek().is("pattern") && self.ahead(1).is("(") {
+            return fail(Diagnostic::error(self.ahead(1).span, "a pattern goes in square brackets"));
         } else {
             Source::Stream(self.filtered()?)
         };
@@ -327,7 +347,7 @@ impl Parser<'_> {
         let mut windows = Vec::new();
         while self.eat("#") || self.eat(".") {
             let mut name = self.name("a window")?;
-            if self.eat(":") {
+            if ["win", "std", "ext", "stat"].contains(&name.text.to_lowercase().as_str()) && self.eat(":") {
                 name = self.name("a window")?;
             }
             windows.push((name, if self.peek().is("(") { self.parenthesised(Self::argument)? } else { Vec::new() }));
@@ -343,6 +363,8 @@ impl Parser<'_> {
             let amount = self.expression()?;
             if self.peek().is_any(&["month", "months", "year", "years"]) {
                 return self.refuse("a period of months or years");
+            } else if self.peek().is_any(&["asc", "desc"]) {
+                return self.refuse("a sorted window");
             }
             let unit = time::unit(self.peek().text);
             self.at += usize::from(unit.is_some());
@@ -361,7 +383,10 @@ impl Parser<'_> {
         if !self.ahead(1).is("events") {
             return Ok((emit, Every::Period(self.argument()?)));
         }
-        let count = self.count("a number of events")?.0;
+        let (count, span) = self.count("a number of events")?;
+        if count == 0 {
+            return fail(Diagnostic::error(span, "expected a number of events, from 1 up"));
+        }
         self.advance();
         Ok((emit, Every::Events(count)))
     }

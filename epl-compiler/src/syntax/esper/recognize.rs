@@ -1,8 +1,9 @@
 //! The grammar of `match_recognize`.
 
 use super::ast::{Recognize, RowPattern};
+use crate::diagnostic::Diagnostic;
 use crate::plan::reactor::Skip;
-use crate::syntax::parser::{Parsed, Parser};
+use crate::syntax::parser::{Parsed, Parser, fail};
 
 impl Parser<'_> {
     pub(super) fn recognize(&mut self) -> Parsed<Recognize> {
@@ -62,6 +63,7 @@ impl Parser<'_> {
         self.refuse_any(&[("match_recognize_permute", "`match_recognize_permute`")])?;
         let inner =
             if self.peek().is("(") { self.row_group()? } else { RowPattern::Variable(self.name("a variable")?) };
+        let start = self.peek().span;
         let quantifiers = [("*", (0, None)), ("+", (1, None)), ("?", (0, Some(1)))];
         let (least, most) = if let Some((_, bounds)) = quantifiers.into_iter().find(|quantifier| self.eat(quantifier.0))
         {
@@ -77,6 +79,9 @@ impl Parser<'_> {
         } else {
             return Ok(inner);
         };
+        if most.is_some_and(|most| most < least) {
+            return fail(Diagnostic::error(self.since(start), "the smaller count comes first"));
+        }
         Ok(RowPattern::Repeat { inner: Box::new(inner), least, most, is_greedy: !self.eat("?") })
     }
 }

@@ -26,7 +26,10 @@ fn value(json: &Json) -> Value {
         Json::Bool(boolean) => (*boolean).into(),
         Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().into(), Value::Int),
         Json::String(text) => text.as_str().into(),
-        _ => panic!("{json} is not a scalar"),
+        Json::Array(items) => Value::List(items.iter().map(value).collect()),
+        Json::Object(entries) => {
+            Value::Map(entries.iter().map(|(key, item)| (key.as_str().into(), value(item))).collect())
+        }
     }
 }
 

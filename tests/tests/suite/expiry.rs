@@ -10,8 +10,7 @@ const STREAMS: &str = "CREATE STREAM s (id STRING, n BIGINT)
 
 /// The greatest size of the state during each of two stretches of events, the second nine times as long.
 fn peak_sizes(query: &str) -> [usize; 2] {
-    let mut driver =
-        Driver::new(&format!("{STREAMS}CREATE QUERY q SELECT {query}"), Options::default(), &[], Until::LastEvent);
+    let mut driver = Driver::new(&format!("{STREAMS}{query}"), Options::default(), &[], Until::LastEvent);
     let sizes = [100_000..101_000, 101_000..110_000].map(|times| {
         let size = |time: i64| {
             for stream in ["s", "once"] {
@@ -26,6 +25,11 @@ fn peak_sizes(query: &str) -> [usize; 2] {
     });
     assert!(driver.finish().0.len() > 100, "few rows: {query}");
     sizes
+}
+
+fn assert_bounded(query: &str) {
+    let [early, late] = peak_sizes(query);
+    assert!(late <= early + early / 5, "{early} bytes became {late}: {query}");
 }
 
 #[test]
@@ -45,8 +49,24 @@ fn state_does_not_grow_when_every_key_is_new() {
         "a.id, a.n FROM s a PATTERN a WHERE a._end_time_ = 100000 INTO ring
          CREATE QUERY r SELECT a.id, a.n + 1 AS n FROM ring a PATTERN a INTO ring DELAY 1",
     ] {
-        let [early, late] = peak_sizes(query);
-        assert!(late <= early + early / 5, "{early} bytes became {late}: {query}");
+        assert_bounded(&format!("CREATE QUERY q SELECT {query}"));
+    }
+}
+
+#[test]
+fn esper_state_does_not_grow_when_every_key_is_new() {
+    for statement in [
+        "a.id from pattern [every a=s -> s(id = a.id) where timer:within(50 msec)]",
+        "a.id from pattern [every a=s -> timer:interval(50 msec) and not s(id = a.id)]",
+        "a.id from pattern [every-distinct(a.id, 50 msec) a=s]",
+        "id, sum(n) from s#time(50 msec) group by id",
+        "id, sum(n) from s#length(50) group by id",
+        "id, prev(1, n) from s#groupwin(id)#time(50 msec)",
+        "a.id from s#time(50 msec) a, once#time(50 msec) b where a.id = b.id",
+        "id from s a where exists (select * from once#time(50 msec) b where b.id = a.id)",
+        "* from s#time(50 msec) match_recognize (partition by id measures A.id as id pattern (A B))",
+    ] {
+        assert_bounded(&format!("; select {statement}"));
     }
 }
 

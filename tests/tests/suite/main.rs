@@ -3,6 +3,7 @@
 mod aggregates;
 mod clock;
 mod conformance;
+mod esper;
 mod expiry;
 mod functions;
 mod input;

@@ -89,6 +89,23 @@ fn other_spellings_mean_the_same() {
     );
 }
 
+/// A `where` makes the subselect read its whole window, which must give what the index does.
+#[test]
+fn membership_of_a_subselect_has_three_values() {
+    for condition in ["", "where true"] {
+        let [earlier, nulls, none] = ["A(v > 0)#length(9)", "A(v is null)#length(9)", "A(v > 9)#length(9)"]
+            .map(|source| format!("select id in (select id from {source} {condition}) as r from A"));
+        assert_results(
+            SCHEMA,
+            [
+                (&earlier, json!([true, false, true, null, false])),
+                (&nulls, json!([false, false, false, null, null])),
+                (&none, json!([false, false, false, false, false])),
+            ],
+        );
+    }
+}
+
 #[test]
 fn the_dialects_feed_each_other() {
     assert_results(

@@ -1,5 +1,6 @@
 //! Checks one Esper statement. It comes out as a plan of its own, still to be given a node.
 
+mod membership;
 mod names;
 mod operators;
 mod pattern;

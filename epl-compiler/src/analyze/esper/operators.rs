@@ -142,6 +142,10 @@ impl Binder<'_> {
         let subject = self.operand(&arguments[0]);
         let others = match &arguments[1..] {
             [ast::Expr { kind: ExprKind::Apply(Operator::Esper(Esper::Subselect(select)), _), span, .. }] => {
+                let is_membership = comparison == Comparison::Equal && !all;
+                if let Some(test) = is_membership.then(|| self.indexed_membership(&subject, select)).flatten() {
+                    return test;
+                }
                 let (list, item) = self.subselect(select, SubselectResult::List);
                 self.compare(comparison, subject.clone(), Operand::new(Expr::NULL.cast(item), *span));
                 vec![Operand::new(list, *span)]

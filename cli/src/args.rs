@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use epl_compiler::time::{self, Micros};
-use epl_connectors::{SourceSpec, TimeUnit};
+use epl_connectors::SourceSpec;
 
 use crate::cluster::ClusterArgs;
+use crate::reading::Reading;
 
 /// Finds patterns in streams of events.
 #[derive(Parser)]
@@ -19,7 +20,7 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Runs a program over files or standard input, and prints its rows as JSON Lines
+    /// Runs a program over files or standard input, and prints its rows
     #[command(after_help = "Exit status: 0 all input was used; 1 an error stopped the run; 2 wrong usage;\n\
                             3 the run finished, but some rows were rejected or late.")]
     Run {
@@ -42,6 +43,14 @@ pub(crate) enum Command {
     },
     /// Times a program over input that is already parsed, and prints the best of five passes
     Bench(Job),
+    /// Prints the CREATE STREAM statements that fit a file
+    Schema {
+        /// A file, or - for standard input
+        #[arg(value_name = "[STREAM=]SOURCE", value_parser = source)]
+        source: SourceSpec,
+        #[command(flatten)]
+        reading: Reading,
+    },
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -55,6 +64,16 @@ pub(crate) enum PlanFormat {
     Dot,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum RowFormat {
+    /// JSON Lines
+    Jsonl,
+    /// CSV, with the columns of all the queries that share it
+    Csv,
+    /// Aligned columns, with times as dates
+    Table,
+}
+
 /// A program, and what it runs on.
 #[derive(Args)]
 pub(crate) struct Job {
@@ -62,7 +81,7 @@ pub(crate) struct Job {
     #[arg(required = true, value_name = "PROGRAM")]
     pub programs: Vec<PathBuf>,
 
-    /// A CSV or JSON Lines file, or - for standard input. May be repeated
+    /// A CSV, JSON or log file, which may be compressed, or - for standard input. May be repeated
     #[arg(short, long = "input", value_name = "[STREAM=]SOURCE", value_parser = source)]
     pub inputs: Vec<SourceSpec>,
 
@@ -78,18 +97,6 @@ pub(crate) struct Job {
     #[arg(long, value_name = "TIME|+DURATION", allow_hyphen_values = true)]
     pub until: Option<String>,
 
-    /// The field that holds the time, for streams that declare none
-    #[arg(long, value_name = "FIELD")]
-    pub time: Option<String>,
-
-    /// The unit of times that are numbers: s, ms, us or ns [default: told by their size]
-    #[arg(long, value_name = "UNIT")]
-    pub time_unit: Option<TimeUnit>,
-
-    /// The zone of dates that name none, such as Europe/Paris or +08:00 [default: UTC]
-    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = zone)]
-    pub timezone: Option<String>,
-
     /// How much disorder to wait for on a live source [default: the streams' WATERMARK, or 0]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     pub lateness: Option<Micros>,
@@ -97,13 +104,21 @@ pub(crate) struct Job {
     /// The most rows in one batch. It never changes the result
     #[arg(long, value_name = "N")]
     pub batch_size: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Writing rows")]
 pub(crate) struct Destinations {
     /// Write the rows of one query, or of all the others, to this file. May be repeated
     #[arg(short, long = "output", value_name = "[QUERY=]FILE", value_parser = named_path)]
     pub outputs: Vec<(Option<String>, PathBuf)>,
+
+    /// The form of the rows [default: csv in a .csv file, table on a terminal, otherwise jsonl]
+    #[arg(long, value_enum)]
+    pub format: Option<RowFormat>,
 
     /// Keep the rejected and late rows in this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
@@ -123,8 +138,4 @@ fn named_path(text: &str) -> Result<(Option<String>, PathBuf), String> {
 
 fn source(text: &str) -> Result<SourceSpec, String> {
     named_path(text).map(|(stream, path)| SourceSpec { stream, path })
-}
-
-fn zone(name: &str) -> Result<String, String> {
-    time::parse_zone(name).map(|_| name.to_owned())
 }

@@ -25,6 +25,11 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             run_program(job, &cluster.own_files(destinations), cluster, stdout, console)
         }
         Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
+        Command::Schema { source, reading } => {
+            let options = reading.options(console)?;
+            stdout.write_all(console.with_bar(|| epl_connectors::infer_schema(source, &options))?.as_bytes())?;
+            Ok(stdout.flush().map(|()| Status::Success)?)
+        }
         Command::Check(job) => {
             let queries = Session::open(job, console)?.plan.queries.len();
             console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
@@ -52,14 +57,13 @@ fn run_program(
 ) -> Result<Status> {
     let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster, console)?;
     let sources = inputs.describe();
-    let (files, live) = inputs.into_sources(&plan)?;
-    let (sinks, rejects) = Sinks::create(job, destinations, &plan, stdout)?;
+    let (files, live) = console.with_bar(|| inputs.into_sources(&plan))?;
+    let (sinks, rejects) = Sinks::create(job, destinations, &plan, (stdout, console), !live.is_empty())?;
     let files = Arc::new(files);
-    let names = sources.iter().map(|source| source.0.clone()).collect();
+    let names = sources.iter().map(|source| source.name.clone()).collect();
     let problems = Problems::new(plan.clone(), names, files.clone(), rejects, console.clone());
-    let outcome =
-        Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems, cluster }
-            .execute()?;
+    let run = Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems, cluster };
+    let outcome = console.with_bar(|| run.execute())?;
     summary::write(&plan, until, &sources, &outcome, console)?;
     Ok(outcome.problems.status())
 }
@@ -84,7 +88,7 @@ impl Chunks for Parsed {
 fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
     const PASSES: usize = 5;
     let Session { plan, inputs, workers, until, .. } = session;
-    let names: Vec<String> = inputs.describe().into_iter().map(|source| source.0).collect();
+    let names: Vec<String> = inputs.describe().into_iter().map(|source| source.name).collect();
     let (files, live) = inputs.into_sources(&plan)?;
     let load = |chunk| Ok((files.least_time(chunk), files.load(chunk)?));
     let mut parsed = (0..files.chunk_count()).map(load).collect::<Result<Vec<_>, Error>>()?;
@@ -102,11 +106,8 @@ fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console)
 
     let (mut best, mut last) = (f64::INFINITY, None);
     for pass in 0..PASSES {
-        let console = if pass == 0 {
-            console.clone()
-        } else {
-            Console(Arc::new(std::sync::Mutex::new(Box::new(std::io::sink()))))
-        };
+        let console =
+            if pass == 0 { console.clone() } else { Console::new(Box::new(std::io::sink()), Default::default()) };
         let problems = Problems::new(plan.clone(), names.clone(), files.clone(), None, console);
         let run = Run {
             plan: plan.clone(),

@@ -1,12 +1,15 @@
 //! The `epl` command, as a library so that tests can run it in process.
 //!
-//! `args` is the command line, `session` turns it into a plan and open sources, `runner` drives those through
-//! timely workers, and `sinks`, `problems` and `summary` write what comes out. `cluster` joins processes.
+//! `args` and `reading` are the command line, `session` turns it into a plan and open sources, `runner` drives those
+//! through timely workers, and `sinks`, `problems`, `summary` and `console` write what comes out. `cluster` joins
+//! processes.
 
 mod args;
 mod cluster;
 mod commands;
+mod console;
 mod problems;
+mod reading;
 mod runner;
 mod session;
 mod sinks;
@@ -14,9 +17,11 @@ mod summary;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use clap::Parser;
+
+use crate::console::Console;
+pub use crate::console::Terminals;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,23 +54,23 @@ impl std::fmt::Display for UsageError {
 
 impl std::error::Error for UsageError {}
 
-/// Standard error. A message that cannot be written is dropped, since there is nowhere to say so.
-#[derive(Clone)]
-struct Console(Arc<Mutex<Box<dyn Write + Send>>>);
-
-impl Console {
-    fn say(&self, message: impl std::fmt::Display) {
-        _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(format!("{message}\n").as_bytes());
-    }
+/// Runs the command line `arguments`, of which the first is the program's name, with outputs that are not terminals.
+pub fn main(
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    stdout: Box<dyn Write + Send>,
+    stderr: Box<dyn Write + Send>,
+) -> Status {
+    main_on(Terminals::default(), arguments, stdout, stderr)
 }
 
-/// Runs the command line `arguments`, of which the first is the program's name.
-pub fn main(
+/// As [`main`], where some of the outputs may be terminals.
+pub fn main_on(
+    terminals: Terminals,
     arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     mut stdout: Box<dyn Write + Send>,
     stderr: Box<dyn Write + Send>,
 ) -> Status {
-    let console = Console(Arc::new(Mutex::new(stderr)));
+    let console = Console::new(stderr, terminals);
     let outcome = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => commands::run(cli.command, stdout, &console),
         Err(error) if error.use_stderr() => {

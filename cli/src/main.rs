@@ -7,5 +7,11 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    epl_cli::main(std::env::args_os(), Box::new(std::io::stdout()), Box::new(std::io::stderr())).into()
+    epl_cli::main_on(
+        epl_cli::Terminals::detect(),
+        std::env::args_os(),
+        Box::new(std::io::stdout()),
+        Box::new(std::io::stderr()),
+    )
+    .into()
 }

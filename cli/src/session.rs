@@ -29,22 +29,21 @@ impl Session {
 
     /// Compiles the program to learn which fields it needs, and again with what the data says about them.
     pub fn open_on(job: &Job, cluster: &ClusterArgs, console: &Console) -> Result<Self> {
-        let zone = time::parse_zone(job.timezone.as_deref().unwrap_or("UTC")).map_err(UsageError)?;
-        let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &zone))?;
-        let sources = job.programs.iter().map(read_program).collect::<Result<Vec<_>>>()?;
-        let mut options = Options { only: job.only.clone(), timezone: job.timezone.clone(), ..Options::default() };
+        let read_options = job.reading.options(console)?;
+        let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &read_options.zone))?;
+        let sources = job.programs.iter().map(|path| read_program(path)).collect::<Result<Vec<_>>>()?;
+        let mut options =
+            Options { only: job.only.clone(), timezone: job.reading.timezone.clone(), ..Options::default() };
         let mut program = timely_epl::compile_with(sources.clone(), &options)?;
         check_names(job, &program.plan)?;
 
         let workers =
             job.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let read_options = ReadOptions {
-            time_field: job.time.clone(),
-            time_unit: job.time_unit,
-            zone,
             lateness: job.lateness,
             batch_rows: job.batch_size.map(usize::from),
             threads: workers,
+            ..read_options
         };
         // Only the data can tell whether events have a length. Until then a query that needs one must stay in the plan.
         let intervals = Observed { intervals: true, ..Observed::default() };
@@ -52,7 +51,7 @@ impl Session {
         let draft = timely_epl::compile_with(sources.clone(), &options)?.plan;
         let cluster = cluster.join(job, &draft, until, &read_options)?;
         let peers = cluster.as_ref().map(|cluster| cluster as &dyn Peers);
-        let inputs = Inputs::open(&job.inputs, &draft, read_options, peers)?;
+        let inputs = console.with_bar(|| Inputs::open(&job.inputs, &draft, read_options, peers))?;
         options.observed = inputs.observed(&draft);
         if !options.observed.is_empty() {
             program = timely_epl::compile_with(sources, &options)?;
@@ -65,11 +64,9 @@ impl Session {
     }
 }
 
-fn read_program(path: &std::path::PathBuf) -> Result<Source> {
+fn read_program(path: &std::path::Path) -> Result<Source> {
     let name = path.display().to_string();
-    let bytes = std::fs::read(path).with_context(|| name.clone())?;
-    let text =
-        String::from_utf8(bytes).ok().with_context(|| format!("{name}: it is not UTF-8 text: save it as UTF-8"))?;
+    let text = epl_connectors::read_text(path).with_context(|| name.clone())?;
     Ok(Source::new(name, text))
 }
 

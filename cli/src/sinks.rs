@@ -3,25 +3,31 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use epl_connectors::JsonLines;
+use epl_connectors::{Grid, GridStyle, JsonLines, Table};
 use timely_epl::data::{Batch, Cells};
 use timely_epl::{Matches, Plan};
 
-use crate::UsageError;
-use crate::args::{Destinations, Job};
+use crate::args::{Destinations, Job, RowFormat};
 use crate::session::require_known;
+use crate::{Console, UsageError};
+
+/// How many rows of a table are aligned with each other, unless the input is live.
+const PAGE_ROWS: usize = 1000;
 
 /// An output, with the name that its errors are reported under.
 pub(crate) struct Sink {
     name: String,
     writer: BufWriter<Box<dyn Write + Send>>,
+    /// The rows that wait to be aligned, if it shows a table.
+    table: Option<Table>,
 }
 
 impl Sink {
     fn new(name: String, writer: Box<dyn Write + Send>) -> Self {
-        Self { name, writer: BufWriter::with_capacity(1 << 16, writer) }
+        Self { name, writer: BufWriter::with_capacity(1 << 16, writer), table: None }
     }
 
     fn create(path: &Path) -> Result<Self> {
@@ -34,6 +40,18 @@ impl Sink {
         self.writer.write_all(bytes).with_context(|| format!("cannot write {}", self.name))
     }
 
+    fn write_row(&mut self, line: &[u8]) -> Result<()> {
+        match self.table.as_mut().map(|table| table.push(line)) {
+            None => self.write(line),
+            Some(PAGE_ROWS..) => self.end_page(),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn end_page(&mut self) -> Result<()> {
+        self.table.as_mut().map(Table::take_page).map_or(Ok(()), |page| self.write(page.as_bytes()))
+    }
+
     pub fn flush(&mut self) -> Result<()> {
         self.writer.flush().with_context(|| format!("cannot write {}", self.name))
     }
@@ -42,8 +60,28 @@ impl Sink {
 pub(crate) struct Sinks {
     /// Standard output, and then the files.
     sinks: Vec<Sink>,
+    formats: Arc<Formats>,
+    is_live: bool,
+    console: Console,
+}
+
+/// Turns rows into lines, on any worker.
+pub(crate) struct Formats {
+    json: JsonLines,
+    /// For each sink, unless it takes JSON Lines.
+    grids: Vec<Option<Grid>>,
     /// The sink of each query.
     by_query: Vec<usize>,
+}
+
+impl Formats {
+    /// Rows as [`Sinks::write`] takes them: the line and the sink of each.
+    pub fn format(&self, matches: Matches) -> Batch {
+        let sink = self.by_query[matches.query];
+        let lines = self.grids[sink].as_ref().map_or_else(|| self.json.format(&matches), |grid| grid.format(&matches));
+        let sinks = vec![sink as i64; matches.batch.len()];
+        matches.batch.with_columns(vec![Cells::Text(lines).into(), Cells::Int(sinks).into()])
+    }
 }
 
 /// Whether two paths name one regular file, or will once it exists.
@@ -58,9 +96,10 @@ impl Sinks {
         job: &Job,
         destinations: &Destinations,
         plan: &Plan,
-        stdout: Box<dyn Write + Send>,
+        (stdout, console): (Box<dyn Write + Send>, &Console),
+        is_live: bool,
     ) -> Result<(Self, Option<Sink>)> {
-        let Destinations { outputs, rejects } = destinations;
+        let Destinations { outputs, format, rejects } = destinations;
         let inputs =
             job.inputs.iter().map(|input| if input.is_stdin() { Path::new("/dev/stdin") } else { &input.path });
         let read: Vec<&Path> = job.programs.iter().map(AsRef::as_ref).chain(inputs).collect();
@@ -80,6 +119,7 @@ impl Sinks {
         }
 
         let mut sinks = vec![Sink::new("standard output".into(), stdout)];
+        let mut usual_formats = vec![if console.terminals.stdout { RowFormat::Table } else { RowFormat::Jsonl }];
         let mut sink_of_output: Vec<usize> = Vec::new();
         for (index, (_, path)) in outputs.iter().enumerate() {
             sink_of_output.push(match outputs[..index].iter().position(|other| is_same_file(path, &other.1)) {
@@ -87,6 +127,8 @@ impl Sinks {
                 Some(earlier) => sink_of_output[earlier],
                 None => {
                     sinks.push(Sink::create(path)?);
+                    let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+                    usual_formats.push(if is_csv { RowFormat::Csv } else { RowFormat::Jsonl });
                     sinks.len() - 1
                 }
             });
@@ -94,26 +136,60 @@ impl Sinks {
         let sink_for = |query: Option<&String>| {
             outputs.iter().position(|output| output.0.as_ref() == query).map(|at| sink_of_output[at])
         };
-        let by_query =
+        let by_query: Vec<usize> =
             plan.queries.iter().map(|query| sink_for(Some(&query.name)).or(sink_for(None)).unwrap_or(0)).collect();
-        Ok((Self { sinks, by_query }, rejects.as_deref().map(Sink::create).transpose()?))
+        let zone = job.reading.options(console)?.zone;
+        let mut grids = Vec::new();
+        for (index, (sink, usual)) in sinks.iter_mut().zip(usual_formats).enumerate() {
+            let queries: Vec<usize> =
+                (0..by_query.len()).filter(|&id| by_query[id] == index && plan.queries[id].is_printed).collect();
+            grids.push(match Some(format.unwrap_or(usual)).filter(|_| !queries.is_empty()) {
+                None | Some(RowFormat::Jsonl) => None,
+                Some(RowFormat::Csv) => {
+                    let grid = Grid::new(plan, &queries, GridStyle::Csv);
+                    sink.write(&grid.header())?;
+                    Some(grid)
+                }
+                Some(RowFormat::Table) => {
+                    let grid = Grid::new(plan, &queries, GridStyle::Readable(zone.clone()));
+                    sink.table = Some(Table::new(&grid.header()));
+                    Some(grid)
+                }
+            });
+        }
+        let formats = Arc::new(Formats { json: JsonLines::new(plan), grids, by_query });
+        Ok((
+            Self { sinks, formats, is_live, console: console.clone() },
+            rejects.as_deref().map(Sink::create).transpose()?,
+        ))
     }
 
-    /// Rows as [`Sinks::write`] takes them: the line and the query of each.
-    pub fn format(format: &JsonLines, matches: Matches) -> Batch {
-        let (lines, queries) = (format.format(&matches), vec![matches.query as i64; matches.batch.len()]);
-        matches.batch.with_columns(vec![Cells::Text(lines).into(), Cells::Int(queries).into()])
+    pub fn formats(&self) -> Arc<Formats> {
+        self.formats.clone()
     }
 
     /// Writes rows, and flushes them so that an alert is not held back by a buffer.
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
-        let (Cells::Text(lines), Cells::Int(queries)) = (batch.columns()[0].cells(), batch.columns()[1].cells()) else {
-            unreachable!("the rows come from Sinks::format")
+        let (Cells::Text(lines), Cells::Int(places)) = (batch.columns()[0].cells(), batch.columns()[1].cells()) else {
+            unreachable!("the rows come from Formats::format")
         };
-        lines
-            .iter()
-            .zip(queries)
-            .try_for_each(|(line, &query)| self.sinks[self.by_query[query as usize]].write(line))?;
-        self.sinks.iter_mut().try_for_each(Sink::flush)
+        self.write_and_flush(self.is_live, |sinks| {
+            lines.iter().zip(places).try_for_each(|(line, &sink)| sinks[sink as usize].write_row(line))
+        })
+    }
+
+    /// Writes what is still held back.
+    pub fn finish(&mut self) -> Result<()> {
+        self.write_and_flush(true, |_| Ok(()))
+    }
+
+    fn write_and_flush(&mut self, ends_page: bool, write: impl FnOnce(&mut [Sink]) -> Result<()>) -> Result<()> {
+        let sinks = &mut self.sinks;
+        let write_all = || {
+            write(sinks)?;
+            sinks.iter_mut().filter(|_| ends_page).try_for_each(Sink::end_page)?;
+            sinks.iter_mut().try_for_each(Sink::flush)
+        };
+        if self.console.terminals.stdout { self.console.without_bar(write_all) } else { write_all() }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use epl_connectors::SourceReport;
 use timely_epl::plan::{Kernel, LATE_STREAM, NodeId, Purpose, QueryId, Trap};
 use timely_epl::time::{self, Micros, format_duration};
 use timely_epl::{Plan, Tally, Until};
@@ -54,17 +55,16 @@ fn say_list(console: &Console, lines: Vec<String>, what: &str) {
     }
 }
 
-/// `sources` are the name of each source, and how its times were read.
 pub(crate) fn write(
     plan: &Plan,
     until: Until,
-    sources: &[(String, String)],
+    sources: &[SourceReport],
     outcome: &Outcome,
     console: &Console,
 ) -> Result<()> {
     let Outcome { intake, tallies, problems } = outcome;
-    let timed = sources.iter().filter(|source| !source.1.is_empty());
-    say_list(console, timed.map(|(name, times)| format!("{name}: time is {times}")).collect(), "sources");
+    let told = sources.iter().flat_map(|source| source.notes.iter().map(|note| format!("{}: {note}", source.name)));
+    say_list(console, told.collect(), "lines about sources");
     console.say(format_args!("read {}", count(intake.rows(), "event", "events")));
     let printed =
         printed_rows(plan, tallies).map(|(query, count)| format!("{}: {}", plan.queries[query].name, rows(count)));
@@ -95,6 +95,12 @@ fn input_notes(plan: &Plan, until: Until, intake: &Intake) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(example) = &intake.counts.unread_example {
         notes.push(format!("note: no query reads the stream of {}, such as `{example}`", rows(intake.counts.unread)));
+    }
+    if intake.counts.passed_over > 0 {
+        notes.push(format!(
+            "note: passed over {} that --pattern does not match",
+            count(intake.counts.passed_over, "line", "lines")
+        ));
     }
     for (id, stream, _) in
         plan.inputs().filter(|(_, s, _)| !s.readers.is_empty() && !s.is_written && s.name != LATE_STREAM)
@@ -140,20 +146,20 @@ fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
         });
     }
     for (trap, &number) in &tally.traps {
-        let events = count(number, "event", "events");
+        let (events, each) = (count(number, "event", "events"), if number == 1 { "it" } else { "each" });
         notes.push(match trap {
             Trap::OnTick => format!(
                 "warning: {name}: {events} fell exactly on a tick, and so in neither the window that ends there nor the \
-                 one that starts there; add ORDERED to put each in the one that starts"
+                 one that starts there; add ORDERED to put {each} in the one that starts"
             ),
             Trap::CountedTwice => format!(
                 "warning: {name}: {events} fell between a tick and its copy 1 ms later, and so in two windows; use one \
                  timer and ORDERED"
             ),
             Trap::Tie => format!(
-                "warning: {name}: {}, an event was passed over only because it had the same time as its neighbour in \
+                "warning: {name}: {} an event was passed over only because it had the same time as its neighbour in \
                  the pattern; add ORDERED to follow the order of the input",
-                count(number, "time", "times")
+                if number == 1 { "once,".into() } else { format!("{number} times,") }
             ),
         });
     }
@@ -162,7 +168,7 @@ fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
 
 fn pending(totals: &BTreeMap<NodeId, Tally>, until: Until, intake: &Intake) -> Option<String> {
     let due: Micros = totals.values().filter_map(|tally| tally.pending_until).max()?;
-    let timeouts = totals.values().map(|tally| tally.pending_timeouts).sum();
+    let timeouts: u64 = totals.values().map(|tally| tally.pending_timeouts).sum();
     let windows = totals.values().filter(|tally| tally.has_open_window).count() as u64;
     let kinds = [(windows, "window", "windows"), (timeouts, "timeout", "timeouts")];
     let kinds: Vec<String> = kinds.iter().filter(|kind| kind.0 > 0).map(|kind| count(kind.0, kind.1, kind.2)).collect();
@@ -170,5 +176,10 @@ fn pending(totals: &BTreeMap<NodeId, Tally>, until: Until, intake: &Intake) -> O
         Some(latest) => format!("+{}", format_duration(due - latest).replace(' ', "")),
         None => time::format_time(due),
     };
-    Some(format!("note: {} still pending when the clock stopped; --until {cure} would fire them", kinds.join(" and ")))
+    // A timeout that a later event has cancelled is counted until its time comes, so not each would give a row.
+    let them = if windows + timeouts == 1 { "it" } else { "them" };
+    Some(format!(
+        "note: {} still pending when the clock stopped; --until {cure} would settle {them}",
+        kinds.join(" and ")
+    ))
 }

@@ -1,13 +1,15 @@
-//! One field of one record: what kind of value it looks like, and how it goes into a typed column.
+//! One field of one record, and how it goes into a typed column.
 
 use std::borrow::Cow;
 
 use compact_str::CompactString;
+use epl_compiler::plan::Field;
 use epl_compiler::value::whole;
 use epl_compiler::{Type, Value};
 use timely_epl::data::{Cells, Column};
 
 use crate::format::json;
+use crate::numbers::{self, DecimalMark};
 
 /// The text of a CSV cell, or the JSON of a value. It is empty if the record lacks the field.
 #[derive(Clone, Copy)]
@@ -16,85 +18,12 @@ pub(crate) struct Cell<'a> {
     pub is_json: bool,
 }
 
-/// A set of the kinds of value that a field has been seen to hold, and by how many its numbers outnumber its words.
-#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Kinds(u16, i64);
-
-impl Kinds {
-    const INT: u16 = 1;
-    /// An integer that a double cannot hold.
-    const LONG_INT: u16 = 1 << 1;
-    const DOUBLE: u16 = 1 << 2;
-    const BOOLEAN: u16 = 1 << 3;
-    const TEXT: u16 = 1 << 4;
-    const LIST: u16 = 1 << 5;
-    const MAP: u16 = 1 << 6;
-    /// A CSV cell such as `NA`: null among numbers, and text anywhere else.
-    const MARKER: u16 = 1 << 7;
-    const NULL: u16 = 1 << 8;
-    /// Some value came from JSON, which says what it is.
-    const TYPED: u16 = 1 << 9;
-    const NUMBERS: u16 = Self::INT | Self::LONG_INT | Self::DOUBLE;
-
-    pub fn add(&mut self, other: Kinds) {
-        (self.0, self.1) = (self.0 | other.0, self.1 + other.1);
-    }
-
-    /// Whether the field was there at all, even as null.
-    pub fn is_present(self) -> bool {
-        self.0 != 0
-    }
-
-    /// Whether the cells could just as well be read as text.
-    pub fn is_untyped(self) -> bool {
-        self.0 & Self::TYPED == 0
-    }
-
-    /// Whether some value was a number.
-    pub fn has_numbers(self) -> bool {
-        self.0 & Self::NUMBERS != 0
-    }
-
-    /// Whether any words are strays among numbers.
-    pub fn is_mostly_numbers(self) -> bool {
-        self.1 > 0
-    }
-
-    /// The type that holds every value seen. CSV cells are read as what the program uses them as, if they can be.
-    pub fn resolve(self, usage: Option<Type>) -> Type {
-        let mut kinds = self.0 & !(Self::NULL | Self::TYPED);
-        if self.is_untyped() {
-            let wanted = match usage {
-                Some(Type::Text) => return Type::Text,
-                Some(Type::Double) => Self::NUMBERS,
-                Some(Type::Boolean) if kinds & Self::INT != 0 => return Type::Boolean,
-                Some(Type::Boolean) => Self::BOOLEAN,
-                _ => !Self::MARKER,
-            };
-            // A stray word among numbers that the program computes with is a bad row, not a column of text.
-            kinds =
-                if kinds & wanted != 0 || (usage.is_some() && kinds == Self::MARKER) { kinds & wanted } else { kinds };
-        }
-        match kinds {
-            0 => Type::Any,
-            _ if kinds & !(Self::INT | Self::LONG_INT) == 0 => Type::Int,
-            _ if kinds & !(Self::INT | Self::DOUBLE) == 0 => Type::Double,
-            Self::BOOLEAN => Type::Boolean,
-            Self::LIST => Type::List,
-            Self::MAP => Type::Map,
-            Self::TEXT => Type::Text,
-            _ if self.is_untyped() && kinds & !Self::NUMBERS != 0 => Type::Text,
-            _ => Type::Any,
-        }
-    }
-}
-
-#[inline]
+#[inline(always)]
 pub(crate) fn int(text: &[u8]) -> Option<i64> {
     atoi_simd::parse::<i64, true, true>(text).ok()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn double(text: &[u8]) -> Option<f64> {
     fast_float2::parse(text).ok().filter(|double: &f64| double.is_finite())
 }
@@ -109,21 +38,22 @@ pub(crate) fn number(text: &[u8]) -> Option<Value> {
     }
 }
 
-fn boolean(text: &[u8]) -> Option<bool> {
+pub(crate) fn boolean(text: &[u8]) -> Option<bool> {
     [("true", true), ("false", false)]
         .iter()
         .find(|known| text.eq_ignore_ascii_case(known.0.as_bytes()))
         .map(|known| known.1)
 }
 
-fn is_marker(text: &[u8]) -> bool {
-    ["", "NA", "N/A", "#N/A", "NaN", "null", "None", "\\N"]
+/// Whether `text` is one of the ways to write that a number is missing.
+pub(crate) fn is_marker(text: &[u8]) -> bool {
+    ["", "-", "NA", "N/A", "#N/A", "NaN", "null", "None", "\\N"]
         .iter()
         .any(|marker| text.eq_ignore_ascii_case(marker.as_bytes()))
 }
 
 impl<'a> Cell<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn is_null(self) -> bool {
         self.bytes.is_empty() || (self.is_json && self.bytes == b"null")
     }
@@ -143,27 +73,6 @@ impl<'a> Cell<'a> {
         Value::Text(CompactString::from_utf8_lossy(&self.text().unwrap_or(Cow::Borrowed(self.bytes)))).quoted()
     }
 
-    pub fn kinds(self) -> Kinds {
-        let of_scalar = |text: &[u8]| match number(text) {
-            Some(Value::Int(int)) if int.unsigned_abs() > 1 << 53 => Kinds::LONG_INT,
-            Some(Value::Int(_)) => Kinds::INT,
-            Some(_) => Kinds::DOUBLE,
-            None if boolean(text).is_some() => Kinds::BOOLEAN,
-            None if !self.is_json && is_marker(text) => Kinds::MARKER,
-            None => Kinds::TEXT,
-        };
-        let kind = match (self.is_json, self.bytes.first()) {
-            (true, None) => 0,
-            _ if self.is_null() => Kinds::NULL,
-            (true, Some(b'"')) => Kinds::TYPED | Kinds::TEXT,
-            (true, Some(b'[')) => Kinds::TYPED | Kinds::LIST,
-            (true, Some(b'{')) => Kinds::TYPED | Kinds::MAP,
-            (true, _) => Kinds::TYPED | of_scalar(self.bytes),
-            (false, _) => of_scalar(self.bytes.trim_ascii()),
-        };
-        Kinds(kind, i64::from(kind & Kinds::NUMBERS != 0) - i64::from(kind & Kinds::TEXT != 0))
-    }
-
     /// The value that the cell looks like.
     pub fn value(self) -> Result<Value, String> {
         if self.is_json {
@@ -174,38 +83,49 @@ impl<'a> Cell<'a> {
         plain.map_or_else(|| Ok(Value::Text(utf8(self.bytes)?.into())), Ok)
     }
 
-    /// Appends the cell to a column of type `ty`, or says why it does not fit. `is_utf8` saves checking that it is.
-    #[inline]
-    pub fn push_to(self, column: &mut Column, ty: Type, is_utf8: bool) -> Result<(), String> {
+    /// Appends the cell if it is written in the plainest form of the column's type. `is_utf8` says that it is UTF-8.
+    #[inline(always)]
+    pub fn push_plain(self, column: &mut Column, mark: Option<DecimalMark>, is_utf8: bool) -> bool {
         if self.is_null() {
             column.push_null();
-            return Ok(());
+            return true;
         }
         let pushed = match column.cells_mut() {
             Cells::Int(cells) => int(self.bytes).map(|int| cells.push(int)),
-            Cells::Double(cells) => double(self.bytes).map(|double| cells.push(double)),
-            Cells::Text(cells) if is_utf8 || self.is_json => self.text().ok().map(|text| cells.push(&text)),
+            Cells::Double(cells) if mark == Some(DecimalMark::Point) => {
+                double(self.bytes).map(|double| cells.push(double))
+            }
+            Cells::Text(cells) if self.is_json => self.text().ok().map(|text| cells.push(&text)),
+            Cells::Text(cells) => is_utf8.then(|| cells.push(self.bytes)),
             _ => None,
         };
-        if pushed.is_none() {
-            column.push(self.convert(ty)?);
-        }
-        Ok(())
+        pushed.is_some()
     }
 
-    /// The slow way to a value of type `ty`, for all that is not written in the plainest form.
-    fn convert(self, ty: Type) -> Result<Value, String> {
+    /// The cell as a value of `field`, in whichever form it is written, or why it does not fit.
+    pub fn convert(self, field: &Field, mark: Option<DecimalMark>) -> Result<Value, String> {
         let text = self.text()?;
-        let trimmed = text.trim_ascii();
+        let (ty, trimmed) = (field.ty, text.trim_ascii());
+        let digits = || numbers::plain(trimmed, mark);
         let value = match ty {
-            Type::Any | Type::Null => Some(self.value()?),
+            Type::Any | Type::Null => {
+                let value = self.value()?;
+                let is_wanted_as_number = field.usage == Some(Type::Double) && value.ty() == Type::Text;
+                let depends_on_mark = value.ty() == Type::Double || trimmed.contains(&b',');
+                if !is_wanted_as_number && (mark == Some(DecimalMark::Point) || !depends_on_mark) {
+                    return Ok(value);
+                }
+                // Where the mark is in doubt, so is `1.234`.
+                let localized = digits().and_then(|digits| number(&digits));
+                localized.or(Some(value).filter(|value| value.ty() != Type::Double))
+            }
             Type::Text => Some(Value::Text(utf8(&text)?.into())),
             _ if is_marker(trimmed) => Some(Value::Null),
             // `3.0` and `1e3` are whole, but a longer number may have been rounded on the way.
-            Type::Int => int(trimmed)
-                .or_else(|| whole(double(trimmed)?).filter(|int| int.unsigned_abs() < 1 << 53))
+            Type::Int => digits()
+                .and_then(|digits| int(&digits).or(whole(double(&digits)?).filter(|int| int.unsigned_abs() < 1 << 53)))
                 .map(Value::Int),
-            Type::Double => double(trimmed).map(Value::Double),
+            Type::Double => digits().and_then(|digits| double(&digits)).map(Value::Double),
             Type::Boolean => boolean(trimmed)
                 .or(int(trimmed).filter(|int| (0..=1).contains(int)).map(|int| int == 1))
                 .map(Value::Boolean),
@@ -214,7 +134,17 @@ impl<'a> Cell<'a> {
             }
             Type::List | Type::Map => None,
         };
-        value.ok_or_else(|| format!("{} is not {}", self.quoted(), ty.describe()))
+        value.ok_or_else(|| {
+            let fits = |mark| numbers::plain(trimmed, Some(mark)).is_some();
+            if (ty.is_number() || ty == Type::Any)
+                && digits().is_none()
+                && (fits(DecimalMark::Point) || fits(DecimalMark::Comma))
+            {
+                format!("{} needs its decimal mark to be named: give --decimal point or comma", self.quoted())
+            } else {
+                format!("{} is not {}", self.quoted(), ty.describe())
+            }
+        })
     }
 }
 

@@ -1,10 +1,12 @@
 //! Cuts a byte stream into chunks of whole records, which can then be parsed on any thread.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Cursor, ErrorKind, Read};
+use std::sync::Arc;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
 use crate::format::{Format, csv};
+use crate::text::{Bytes, Changes};
 
 /// The size of a chunk: large enough to spread the cost of a round, and small enough to stay in cache.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -14,6 +16,8 @@ const LONGEST_RECORD: usize = 16 << 20;
 pub(crate) struct Chunk {
     pub bytes: Vec<u8>,
     pub place: ChunkPlace,
+    /// The line of each record, if they have been sorted. Otherwise they count on from the first.
+    pub lines: Vec<u64>,
 }
 
 /// Where a chunk lies in its source.
@@ -22,10 +26,17 @@ pub(crate) struct ChunkPlace {
     pub offset: u64,
     pub length: usize,
     pub first_line: u64,
+    /// Whether the offset is in the spool, because the source itself does not hold these very bytes.
+    pub is_spooled: bool,
+    /// How many line numbers follow the bytes there.
+    pub sorted_rows: usize,
 }
 
 pub(crate) struct Chunker {
-    reader: Box<dyn Read + Send>,
+    reader: Bytes,
+    changes: Arc<Changes>,
+    /// Whether a read never has to wait for a writer.
+    can_read_ahead: bool,
     buffer: Vec<u8>,
     /// The part of the buffer that has been read and not given out.
     unread: std::ops::Range<usize>,
@@ -38,9 +49,11 @@ pub(crate) struct Chunker {
 }
 
 impl Chunker {
-    pub fn new(reader: Box<dyn Read + Send>) -> Self {
+    pub fn new(reader: Bytes, changes: Arc<Changes>, can_read_ahead: bool) -> Self {
         Self {
             reader,
+            changes,
+            can_read_ahead,
             buffer: Vec::new(),
             unread: 0..0,
             offset: 0,
@@ -52,8 +65,22 @@ impl Chunker {
     }
 
     pub fn frame_as(&mut self, format: &Format, most_rows: Option<usize>) {
-        self.csv_delimiter = if let Format::Csv(header) = format { Some(header.delimiter) } else { None };
+        self.csv_delimiter = format.delimiter();
         self.most_rows = most_rows;
+    }
+
+    /// The line that the unread bytes start on.
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// Passes the unread bytes, and all that follow, through `filter`.
+    pub fn rewrite<R: Read + Send + 'static>(&mut self, filter: impl FnOnce(Bytes) -> R) {
+        let unread = Cursor::new(self.buffer[std::mem::take(&mut self.unread)].to_vec());
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        self.reader = Box::new(filter(if self.has_ended { Box::new(unread) } else { Box::new(unread.chain(rest)) }));
+        self.has_ended = false;
+        self.changes.alter();
     }
 
     /// Waits until `measure` gives a length for the unread bytes, and shows that many. It is told whether there are
@@ -77,24 +104,30 @@ impl Chunker {
 
     /// Passes over `length` bytes.
     pub fn consume(&mut self, length: usize) -> ChunkPlace {
-        let place = ChunkPlace { offset: self.offset, length, first_line: self.line };
+        let is_spooled = self.changes.is_altered();
+        let place = ChunkPlace { offset: self.offset, length, first_line: self.line, is_spooled, sorted_rows: 0 };
         self.line += memchr_iter(b'\n', &self.buffer[self.unread.start..][..length]).count() as u64;
         self.offset += length as u64;
         self.unread.start += length;
         place
     }
 
-    /// Reads once, so that a quiet pipe yields what it has.
+    /// Reads a chunk's worth of a file. A pipe is read once, so that a quiet one yields what it has.
     fn fill(&mut self) -> io::Result<()> {
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
-        self.buffer.resize(self.unread.end + CHUNK_BYTES, 0);
-        match self.reader.read(&mut self.buffer[self.unread.end..]) {
-            Ok(count) => (self.unread.end, self.has_ended) = (self.unread.end + count, count == 0),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+        let full = self.unread.end + CHUNK_BYTES;
+        self.buffer.resize(full, 0);
+        loop {
+            match self.reader.read(&mut self.buffer[self.unread.end..]) {
+                Ok(count) => (self.unread.end, self.has_ended) = (self.unread.end + count, count == 0),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+            if !self.can_read_ahead || self.has_ended || self.unread.end == full {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
@@ -109,7 +142,18 @@ impl Chunker {
             };
             std::iter::successors(next(&0), next).take(most_rows.unwrap_or(usize::MAX)).last()
         };
-        let bytes = self.peek(whole_records)?.to_vec();
-        Ok((!bytes.is_empty()).then(|| Chunk { place: self.consume(bytes.len()), bytes }))
+        let length = self.peek(whole_records)?.len();
+        let (start, place) = (self.unread.start, self.consume(length));
+        // A chunk that is most of the buffer takes the buffer, and what is left over is copied instead.
+        let bytes = if start == 0 && length > CHUNK_BYTES / 2 {
+            let mut rest = Vec::with_capacity(self.unread.len() + CHUNK_BYTES);
+            rest.extend_from_slice(&self.buffer[self.unread.clone()]);
+            self.unread = 0..rest.len();
+            self.buffer.truncate(length);
+            std::mem::replace(&mut self.buffer, rest)
+        } else {
+            self.buffer[start..][..length].to_vec()
+        };
+        Ok((length > 0).then_some(Chunk { bytes, place, lines: Vec::new() }))
     }
 }

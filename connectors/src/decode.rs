@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 use epl_compiler::Value;
-use epl_compiler::plan::{END_TIME, START_TIME, STREAM_NAME, StreamId};
+use epl_compiler::plan::{END_TIME, Field, START_TIME, STREAM_NAME, StreamId};
 use epl_compiler::time::{Micros, to_millis};
 use timely_epl::Events;
 use timely_epl::data::{Batch, Column, Position};
@@ -36,6 +36,8 @@ pub struct RowCounts {
     pub unread: u64,
     /// The name of one such stream.
     pub unread_example: Option<String>,
+    /// The lines of text logs that the user's pattern did not pick.
+    pub passed_over: u64,
     /// The end of the latest event of any stream.
     pub latest: Option<Micros>,
 }
@@ -45,6 +47,7 @@ impl RowCounts {
     pub fn add(&mut self, other: &RowCounts) {
         other.read.iter().for_each(|(&stream, count)| *self.read.entry(stream).or_default() += count);
         self.unread += other.unread;
+        self.passed_over += other.passed_over;
         self.unread_example = self.unread_example.iter().chain(&other.unread_example).min().cloned();
         self.latest = self.latest.max(other.latest);
     }
@@ -80,7 +83,7 @@ impl Builder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_fields(
         &mut self,
         layout: &Layout,
@@ -89,23 +92,16 @@ impl Builder {
         is_utf8: bool,
     ) -> Result<(), String> {
         for ((field, origin), column) in target.fields.iter().zip(&mut self.columns) {
-            let pushed = match *origin {
-                Origin::Slot(slot) if field.is_timestamp => {
-                    timestamp(layout, record, slot).map(|millis| column.push(millis))
-                }
-                Origin::Slot(slot) => record.cell(slot).push_to(column, field.ty, is_utf8),
-                Origin::Record => whole_record(layout, record).map(|map| column.push(map)),
-                Origin::Nowhere => {
-                    column.push_null();
-                    Ok(())
-                }
-            };
-            pushed.map_err(|cause| format!("`{}`: {cause}", field.name))?;
+            match *origin {
+                Origin::Slot(slot, mark)
+                    if !field.is_timestamp && record.cell(slot).push_plain(column, mark, is_utf8) => {}
+                _ => push_value(layout, record, (field, *origin), column)?,
+            }
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_times(&mut self, (start, end): (Micros, Micros), position: Position) {
         if start != end || !self.starts.is_empty() {
             self.starts.extend_from_slice(&self.ends[self.starts.len()..]);
@@ -126,15 +122,36 @@ impl Builder {
     }
 }
 
+/// The slow way into a column, for all that is not a cell in its plainest form.
+#[inline(never)]
+fn push_value(
+    layout: &Layout,
+    record: &Record<'_>,
+    (field, origin): (&Field, Origin),
+    column: &mut Column,
+) -> Result<(), String> {
+    let value = match origin {
+        Origin::Slot(slot, _) if field.is_timestamp => timestamp(layout, record, slot),
+        Origin::Slot(slot, mark) => record.cell(slot).convert(field, mark),
+        Origin::Record => whole_record(layout, record),
+        Origin::Nowhere => Ok(Value::Null),
+    };
+    value.map(|value| column.push(value)).map_err(|cause| format!("`{}`: {cause}", field.name))
+}
+
 fn timestamp(layout: &Layout, record: &Record<'_>, slot: usize) -> Result<Value, String> {
     let unit = layout.time_fields.iter().find(|field| field.slot == slot).and_then(|field| field.unit);
     let cell = Some(record.cell(slot)).filter(|cell| !cell.is_null());
-    Ok(cell.map(|cell| Written::read(cell, &layout.zone)).transpose()?.map(|time| to_millis(time.micros(unit))).into())
+    Ok(cell
+        .map(|cell| Written::read(cell, &layout.calendar))
+        .transpose()?
+        .map(|time| to_millis(time.micros(unit)))
+        .into())
 }
 
 fn whole_record(layout: &Layout, record: &Record<'_>) -> Result<Value, String> {
     let fields: Vec<(CompactString, Value)> = match &layout.reader {
-        crate::format::Reader::Csv(header) => {
+        crate::format::Reader::Table(header) => {
             let value = |slot| if record.cell(slot).is_null() { Ok(Value::Null) } else { record.cell(slot).value() };
             header
                 .names
@@ -170,34 +187,42 @@ pub(crate) fn decode(
     let (mut builders, mut decoded) =
         (layout.targets.iter().map(|_| None).collect::<Vec<Option<Builder>>>(), Decoded::default());
     let counts = &mut decoded.counts;
-    layout.reader.for_each(chunk, None, |record| {
-        let mut read = || {
-            let heading = layout.heading(&record)?;
+    layout.reader.for_each(
+        chunk,
+        None,
+        #[inline(always)]
+        |record| {
+            let mut reject = |cause| decoded.bad_rows.push(bad_row(layout, record, cause));
+            let heading = match layout.heading(record) {
+                Ok(heading) => heading,
+                Err(_) if record.is_passed_over => return counts.passed_over += 1,
+                Err(cause) => return reject(cause),
+            };
             if heading.as_ref().is_none_or(|heading| layout.targets[heading.target].stream.is_none()) {
                 counts.unread += 1;
-                counts.unread_example.get_or_insert_with(|| layout.stream_name(&record));
+                counts.unread_example.get_or_insert_with(|| layout.stream_name(record));
             }
-            let Some(heading) = heading else { return Ok(()) };
+            let Some(heading) = heading else { return };
             let target = &layout.targets[heading.target];
-            let times = match layout.times(&record, &heading) {
-                Err(_) if target.stream.is_none() => return Ok(()),
-                times => times?,
+            let times = match layout.times(record, &heading) {
+                Ok(times) => times,
+                Err(_) if target.stream.is_none() => return,
+                Err(cause) => return reject(cause),
             };
             // The first stream of a chunk is usually its only one.
             let builder =
                 builders[heading.target].get_or_insert_with(|| Builder::new(target, std::mem::take(&mut capacity)));
-            let pushed = builder.push_fields(layout, target, &record, is_utf8);
-            if pushed.is_ok() && admit(&record, times.1, target.stream.is_some()) {
-                builder.push_times(times, Position::new(layout.source, record.line));
-            } else {
-                builder.undo_row();
+            match builder.push_fields(layout, target, record, is_utf8) {
+                Ok(()) if admit(record, times.1, target.stream.is_some()) => {
+                    builder.push_times(times, Position::new(layout.source, record.line));
+                }
+                pushed => {
+                    builder.undo_row();
+                    pushed.unwrap_or_else(reject);
+                }
             }
-            pushed
-        };
-        if let Err(cause) = read() {
-            decoded.bad_rows.push(bad_row(layout, &record, cause));
-        }
-    });
+        },
+    );
     for (target, builder) in
         layout.targets.iter().zip(builders).filter_map(|(target, builder)| Some((target, builder?)))
     {

@@ -1,47 +1,46 @@
 //! Regular files, as chunks in order of their least time.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::hash::BuildHasher;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::Mutex;
+use std::io;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use epl_compiler::time::Micros;
 use timely_epl::data::Position;
 
-use crate::Error;
-use crate::chunker::{Chunk, ChunkPlace, Chunker};
+use crate::chunker::{Chunk, ChunkPlace};
 use crate::decode::{Decoded, decode};
 use crate::layout::{Layout, TIMELESS};
-use crate::peers::Peers;
-use crate::source::Source;
+use crate::sort::Span;
+use crate::source::{CHANGED, Source};
 use crate::survey::{Survey, Surveyor};
 use crate::times::Written;
+use crate::{Error, Meter, Peers};
 
-/// A chunk, with its least number and least date in each time field.
+/// A chunk, with the least and the greatest number and date in each time field.
 pub(crate) type SurveyedChunk = (ChunkPlace, Vec<(Option<usize>, Written)>);
 
 /// Surveys a whole file. The threads take turns to read, and parse side by side.
 pub(crate) fn survey(
     surveyor: &Surveyor,
-    chunker: Chunker,
+    chunks: impl Iterator<Item = io::Result<Chunk>> + Send,
     threads: usize,
     peers: Option<&dyn Peers>,
 ) -> io::Result<(Survey, Vec<SurveyedChunk>)> {
     let (reading, all) =
-        (Mutex::new(Reading { chunker, count: 0, digest: 0 }), Mutex::new((surveyor.empty(), Vec::new())));
+        (Mutex::new(Reading { chunks, count: 0, digest: 0 }), Mutex::new((surveyor.empty(), Vec::new())));
     let survey_next = || -> io::Result<bool> {
         let Some(chunk) = reading.lock().expect("no other reader panicked").next_own(peers)? else { return Ok(false) };
         let survey = surveyor.survey(&chunk, u64::MAX);
-        let least = survey
+        let extremes = survey
             .times
             .iter()
             .enumerate()
-            .flat_map(|(field, census)| census.least().map(move |time| (Some(field), time)));
-        let least = least.chain(survey.has_timeless.then_some((None, TIMELESS)));
+            .flat_map(|(field, census)| census.extremes().map(move |time| (Some(field), time)));
+        let extremes = extremes.chain(survey.has_timeless.then_some((None, TIMELESS)));
         let mut all = all.lock().expect("no other reader panicked");
-        all.1.push((chunk.place, least.collect()));
+        all.1.push((chunk.place, extremes.collect()));
         all.0.absorb(survey);
         Ok(true)
     };
@@ -70,23 +69,23 @@ pub(crate) fn survey(
             chunks.extend(their_chunks);
         }
     }
-    chunks.sort_by_key(|chunk: &SurveyedChunk| chunk.0.offset);
+    chunks.sort_by_key(|chunk: &SurveyedChunk| chunk.0.first_line);
     Ok((survey, chunks))
 }
 
 /// How far a survey has read.
-struct Reading {
-    chunker: Chunker,
+struct Reading<I> {
+    chunks: I,
     count: usize,
     /// Of all the chunks so far, if there are peers to compare it with.
     digest: u64,
 }
 
-impl Reading {
+impl<I: Iterator<Item = io::Result<Chunk>>> Reading<I> {
     /// The next chunk that is this process's to parse.
     fn next_own(&mut self, peers: Option<&dyn Peers>) -> io::Result<Option<Chunk>> {
-        let Some(peers) = peers else { return self.chunker.next_chunk() };
-        while let Some(chunk) = self.chunker.next_chunk()? {
+        let Some(peers) = peers else { return self.chunks.next().transpose() };
+        while let Some(chunk) = self.chunks.next().transpose()? {
             self.digest = foldhash::quality::FixedState::with_seed(self.digest).hash_one(&chunk.bytes);
             self.count += 1;
             if (self.count - 1) % peers.count() == peers.index() {
@@ -113,26 +112,24 @@ struct Opened {
 pub struct Files {
     /// By the source's number.
     files: BTreeMap<usize, Opened>,
-    /// The least time, the source and the index of each chunk, in that order.
-    schedule: Vec<(Micros, usize, usize)>,
+    /// The least time, the source and the place of each chunk, in that order.
+    schedule: Vec<(Micros, usize, ChunkPlace)>,
+    meter: Arc<Meter>,
     /// The rows of the chunk that [`Files::row_text`] read last.
     recent: Mutex<ChunkRows>,
 }
 
 impl Files {
-    pub(crate) fn add(&mut self, source: Source, layout: Layout, chunks: Vec<(ChunkPlace, Option<Micros>)>) {
-        // A chunk that has only bad rows is read next to the one before it.
-        let mut least = Micros::MIN;
-        for (index, chunk) in chunks.iter().enumerate() {
-            least = chunk.1.unwrap_or(least);
-            self.schedule.push((least, source.number, index));
-        }
-        self.files
-            .insert(source.number, Opened { source, layout, chunks: chunks.iter().map(|chunk| chunk.0).collect() });
+    /// `chunks` are the file's own, and `spans` are those that are served, which differ if it has been sorted.
+    pub(crate) fn add(&mut self, source: Source, layout: Layout, chunks: Vec<ChunkPlace>, spans: &[Span]) {
+        self.schedule.extend(spans.iter().map(|span| (span.least, source.number, span.place)));
+        self.files.insert(source.number, Opened { source, layout, chunks });
     }
 
-    pub(crate) fn finish(&mut self) {
-        self.schedule.sort();
+    pub(crate) fn finish(&mut self, meter: Arc<Meter>) {
+        self.schedule.sort_by_key(|chunk| chunk.0);
+        meter.begin("running", self.schedule.len() as u64);
+        self.meter = meter;
     }
 
     /// The number of chunks.
@@ -147,13 +144,15 @@ impl Files {
 
     /// Reads and parses one chunk.
     pub fn load(&self, chunk: usize) -> Result<Decoded, Error> {
-        let (least, source, index) = self.schedule[chunk];
+        let (least, source, place) = self.schedule[chunk];
         let (file, mut is_as_surveyed) = (&self.files[&source], true);
-        let decoded = decode(&file.layout, &file.read(index)?, |_, end, _| {
+        let chunk = file.source.read(place).map_err(|error| file.source.error(error))?;
+        self.meter.add(1);
+        let decoded = decode(&file.layout, &chunk, |_, end, _| {
             is_as_surveyed &= end >= least;
             true
         });
-        if is_as_surveyed { Ok(decoded) } else { Err(file.source.error("it changed while it was being read")) }
+        if is_as_surveyed { Ok(decoded) } else { Err(file.source.error(CHANGED)) }
     }
 
     /// The text of the row at `position`, if that is in one of these files.
@@ -163,28 +162,11 @@ impl Files {
         let (key, rows) = &mut *self.recent.lock().ok()?;
         if key.replace((position.source(), index)) != Some((position.source(), index)) {
             rows.clear();
-            let keep = |record: crate::format::Record<'_>| {
+            let keep = |record: &crate::format::Record<'_>| {
                 _ = rows.insert(record.line, String::from_utf8_lossy(record.text).into())
             };
-            file.layout.reader.for_each(&file.read(index).ok()?, Some(0), keep);
+            file.layout.reader.for_each(&file.source.read(file.chunks[index]).ok()?, Some(0), keep);
         }
         rows.get(&position.line()).cloned()
-    }
-}
-
-impl Opened {
-    /// The file is opened for each chunk, so that a run can have more files than the system lets it keep open.
-    fn read(&self, index: usize) -> Result<Chunk, Error> {
-        let (place, path) = (self.chunks[index], self.source.regular_path.as_ref().expect("it is a regular file"));
-        let mut bytes = Vec::with_capacity(place.length);
-        let read = File::open(path).and_then(|mut file| {
-            file.seek(SeekFrom::Start(place.offset))?;
-            file.take(place.length as u64).read_to_end(&mut bytes)
-        });
-        match read {
-            Ok(length) if length == place.length => Ok(Chunk { bytes, place }),
-            Ok(_) => Err(self.source.error("it changed while it was being read")),
-            Err(error) => Err(self.source.error(error)),
-        }
     }
 }

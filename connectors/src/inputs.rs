@@ -3,36 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use epl_compiler::plan::{END_TIME, StreamId};
-use epl_compiler::time::{Micros, TimeUnit};
-use epl_compiler::{Observed, Plan, Type};
-use jiff::tz::TimeZone;
+use epl_compiler::plan::StreamId;
+use epl_compiler::time::Micros;
+use epl_compiler::{Observed, Plan};
 
-use crate::Error;
-use crate::cell::Kinds;
 use crate::chunker::{Chunk, Chunker};
+use crate::conventions::{self, Conventions};
+use crate::dates::{Clues, DateOrder};
 use crate::files::{self, Files, SurveyedChunk};
-use crate::layout::{Layout, Origin};
+use crate::findings::{self, Findings};
+use crate::layout::{self, Layout};
 use crate::live::Live;
-use crate::peers::Peers;
+use crate::sort::{self, Span};
 use crate::source::{Source, SourceSpec};
+use crate::spool::Spool;
 use crate::survey::{Survey, Surveyor};
+use crate::{DecimalMark, Error, Peers, ReadOptions};
 
-/// How sources are read.
-#[derive(Clone, Debug)]
-pub struct ReadOptions {
-    /// The field that holds the time, for streams that declare none.
-    pub time_field: Option<String>,
-    /// The unit of times that are numbers, if their size is not to decide.
-    pub time_unit: Option<TimeUnit>,
-    /// The zone of dates that name none.
-    pub zone: TimeZone,
-    /// How much disorder to wait for on live sources, in place of the streams' `WATERMARK`.
-    pub lateness: Option<Micros>,
-    /// The most rows in a batch, if fewer than a chunk holds.
-    pub batch_rows: Option<usize>,
-    /// How many threads parse one source.
-    pub threads: usize,
+/// How one source is read, in words for its user.
+pub struct SourceReport {
+    /// The source's name.
+    pub name: String,
+    /// What was told from its data, such as the unit of its times.
+    pub notes: Vec<String>,
 }
 
 /// Sources that have been opened and surveyed.
@@ -41,10 +34,11 @@ pub struct Inputs {
     sources: Vec<Surveyed>,
 }
 
-struct Surveyed {
-    source: Source,
-    surveyor: Surveyor,
-    survey: Survey,
+pub(crate) struct Surveyed {
+    pub source: Source,
+    pub surveyor: Surveyor,
+    pub survey: Survey,
+    conventions: Conventions,
     rest: Rest,
 }
 
@@ -64,32 +58,13 @@ impl Inputs {
         options: ReadOptions,
         peers: Option<&dyn Peers>,
     ) -> Result<Self, Error> {
-        let mut sources = Vec::new();
-        for (number, spec) in specs.iter().enumerate() {
-            let (source, mut chunker) = Source::open(number, spec, options.batch_rows)?;
-            let surveyor =
-                Surveyor::new(Layout::new(&source, draft, &options, &BTreeMap::new())?, source.format.header());
-            let (survey, rest) = if source.regular_path.is_some() {
-                let (survey, chunks) =
-                    files::survey(&surveyor, chunker, options.threads, peers).map_err(|e| source.error(e))?;
-                if let Some((line, cause)) =
-                    survey.first_fault.as_ref().filter(|_| survey.targets.iter().all(|t| t.rows == 0))
-                {
-                    return Err(source.error(format!("no row can be read; line {line}: {cause}")));
-                }
-                (survey, Rest::File(chunks))
-            } else {
-                /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
-                const PATIENCE: usize = 16;
-                let (mut survey, mut chunks) = (surveyor.empty(), Vec::new());
-                while survey.targets.iter().all(|target| target.rows == 0) && chunks.len() < PATIENCE {
-                    let Some(chunk) = chunker.next_chunk().map_err(|error| source.error(error))? else { break };
-                    survey = surveyor.survey(&chunk, 1);
-                    chunks.push(chunk);
-                }
-                (survey, Rest::Live(chunks, chunker))
-            };
-            sources.push(Surveyed { source, surveyor, survey, rest });
+        let spool = Arc::<Spool>::default();
+        options.meter.begin("surveying", specs.iter().filter_map(SourceSpec::size).sum());
+        let open = |spec| Surveyed::open(spec, draft, &options, spool.clone(), peers);
+        let mut sources = specs.iter().enumerate().map(open).collect::<Result<Vec<_>, _>>()?;
+        let first_month = first_month(&sources, &options)?;
+        for surveyed in &mut sources {
+            surveyed.settle(draft, &options, first_month, peers)?;
         }
         Ok(Self { options, sources })
     }
@@ -98,52 +73,33 @@ impl Inputs {
     pub fn observed(&self, draft: &Plan) -> BTreeMap<String, Observed> {
         let mut findings: BTreeMap<StreamId, Findings> = BTreeMap::new();
         self.sources.iter().for_each(|surveyed| surveyed.add_findings(&mut findings));
-        for (&stream, found) in &mut findings {
-            let resolve = |(name, kinds): (&String, &Kinds)| {
-                let ty = match usage(draft, (stream, name)) {
-                    usage if !found.is_live => kinds.resolve(usage),
-                    Some(Type::Text) if found.observed.has_header => Type::Text,
-                    _ => Type::Any,
-                };
-                (name.clone(), ty)
-            };
-            found.observed.types = found.kinds.iter().map(resolve).collect();
-        }
-        settle_comparisons(draft, &mut findings);
-        findings.into_iter().map(|(stream, found)| (draft.streams[stream].name.clone(), found.observed)).collect()
+        findings::observed(draft, findings)
     }
 
-    /// The name of each source, and how its times are read.
-    pub fn describe(&self) -> Vec<(String, String)> {
-        let describe = |surveyed: &Surveyed| {
-            let mut ways = Vec::new();
-            for (field, census) in surveyed.surveyor.layout.time_fields.iter().zip(&surveyed.survey.times) {
-                ways.extend(census.unit().map(|unit| format!("`{}` in {}", field.name, field.unit.unwrap_or(unit))));
-                let zone = self.options.zone.iana_name().unwrap_or("the given zone");
-                ways.extend(
-                    (census.dates > 0).then(|| format!("`{}` as a date, in {zone} unless it names a zone", field.name)),
-                );
-            }
-            (surveyed.source.name.clone(), ways.join(" and "))
+    /// How each source is read.
+    pub fn describe(&self) -> Vec<SourceReport> {
+        let describe = |surveyed: &Surveyed| SourceReport {
+            name: surveyed.source.name.clone(),
+            notes: surveyed.notes(&self.options),
         };
         self.sources.iter().map(describe).collect()
     }
 
-    /// The sources, ready to give the events that `plan` reads.
+    /// The sources, ready to give the events that `plan` reads. A file that is badly out of order is sorted first.
     pub fn into_sources(self, plan: &Arc<Plan>) -> Result<(Files, Vec<Live>), Error> {
         let (mut files, mut live) = (Files::default(), Vec::new());
-        for Surveyed { source, surveyor, survey, rest } in self.sources {
-            let fields = &surveyor.layout.time_fields;
-            let unit = |field: usize| fields[field].unit.or(survey.times[field].unit());
-            let units =
-                (0..fields.len()).filter_map(|field| Some((fields[field].name.clone(), unit(field)?))).collect();
-            let layout = Layout::new(&source, plan, &self.options, &units)?;
+        let all_bytes: usize = self.sources.iter().map(Surveyed::file_bytes).sum();
+        for surveyed in self.sources {
+            let share = surveyed.file_bytes() as f64 / all_bytes as f64;
+            let Surveyed { source, surveyor, conventions, rest, .. } = surveyed;
+            let layout = Layout::new(&source, plan, &self.options, &conventions)?;
             match rest {
                 Rest::File(chunks) => {
-                    let least = |(place, times): SurveyedChunk| {
-                        (place, times.iter().map(|(field, time)| time.micros(field.and_then(unit))).min())
-                    };
-                    files.add(source, layout, chunks.into_iter().map(least).collect());
+                    let (mut spans, allowance) =
+                        (spans(&chunks, &surveyor.layout, &conventions), share * self.options.memory as f64);
+                    sort::bound_overlap((&source, &layout), &mut spans, allowance as usize, &self.options)
+                        .map_err(|error| source.error(error))?;
+                    files.add(source, layout, chunks.iter().map(|chunk| chunk.0).collect(), &spans);
                 }
                 Rest::Live(read_ahead, chunker) => {
                     let declared = layout
@@ -155,96 +111,125 @@ impl Inputs {
                 }
             }
         }
-        files.finish();
+        files.finish(self.options.meter);
         Ok((files, live))
     }
 }
 
-/// What all the sources of one stream have shown.
-struct Findings {
-    observed: Observed,
-    /// The fields that are there.
-    kinds: BTreeMap<String, Kinds>,
-    is_live: bool,
+/// The times of each chunk. One that has only bad rows is read next to the one before it.
+fn spans(chunks: &[SurveyedChunk], surveyed_as: &Layout, conventions: &Conventions) -> Vec<Span> {
+    let (unit, mut least) =
+        (|field: usize| conventions.units.get(&surveyed_as.time_fields[field].name).copied(), Micros::MIN);
+    let span = |(place, extremes): &SurveyedChunk| {
+        let times = extremes.iter().map(|(field, time)| time.micros(field.and_then(unit)));
+        least = times.clone().min().unwrap_or(least);
+        Span { place: *place, least, greatest: times.max().unwrap_or(least) }
+    };
+    chunks.iter().map(span).collect()
 }
 
-type FieldName<'a> = (StreamId, &'a String);
-
-fn usage(draft: &Plan, (stream, name): FieldName<'_>) -> Option<Type> {
-    draft.streams[stream].fields.iter().find(|field| field.name == *name)?.usage
-}
-
-/// Gives one type to CSV columns that are compared with each other, where their cells allow it. Numbers and nothing
-/// but words stay as they are, for the compiler to refuse.
-fn settle_comparisons(draft: &Plan, findings: &mut BTreeMap<StreamId, Findings>) {
-    let links = draft.inputs().flat_map(|(id, _, input)| input.compared_with.iter().map(move |link| (id, link)));
-    let links = links.map(|(id, link)| ((id, &link.name), (link.other.0, &link.other.1), link.is_order));
-    let links: Vec<_> = links.flat_map(|(a, b, is_order)| [(a, b, is_order), (b, a, is_order)]).collect();
-    // The kinds of the columns that the program does not use as any one type, and the data leaves open.
-    let open = |findings: &BTreeMap<StreamId, Findings>, field: FieldName<'_>| {
-        let found =
-            findings.get(&field.0).filter(|found| found.observed.has_header && usage(draft, field).is_none())?;
-        found.kinds.get(field.1).map(|&kinds| (kinds, found.is_live))
-    };
-    let set_type = |findings: &mut BTreeMap<StreamId, Findings>, (stream, name): FieldName<'_>, ty| {
-        findings.entry(stream).and_modify(|found| _ = found.observed.types.insert(name.clone(), ty));
-    };
-    let is_text = |findings: &BTreeMap<StreamId, Findings>, (stream, name): FieldName<'_>| {
-        findings.get(&stream).and_then(|found| found.observed.types.get(name)) == Some(&Type::Text)
-    };
-    // A stray word among numbers that are put in order is a bad row: as text, 9 would be more than 10.
-    for &(a, b, _) in links.iter().filter(|link| link.2) {
-        let with_numbers =
-            findings.get(&b.0).and_then(|found| found.kinds.get(b.1)).is_some_and(|b| b.is_mostly_numbers());
-        if let Some((kinds, false)) = open(findings, a).filter(|open| open.0.is_mostly_numbers())
-            && with_numbers
-            && usage(draft, b) != Some(Type::Text)
-        {
-            set_type(findings, a, kinds.resolve(Some(Type::Double)));
-        }
+/// Where the dates without a year begin. It is the same for all sources, since a log is often in several files.
+fn first_month(sources: &[Surveyed], options: &ReadOptions) -> Result<Option<(i16, i8)>, Error> {
+    let (yearless, others): (Vec<_>, Vec<_>) = sources.iter().partition(|one| one.survey.clues.has(Clues::MONTHS));
+    let clues = Clues(yearless.iter().fold(0, |all, one| all | one.survey.clues.0));
+    let fail = |cause| yearless[0].source.error(cause);
+    if let (Some(dated), [_, ..], None) = (others.iter().find(|one| one.survey.has_rows()), &yearless[..], options.year)
+    {
+        return Err(fail(format!("its dates have no year, but those of {} do: give --year", dated.source.name)));
     }
-    // Cells that are compared with text are text, even if they all look like numbers.
-    while let Some(&(_, b, _)) = links.iter().find(|&&(a, b, _)| {
-        let is_all_words = open(findings, a).is_some_and(|(kinds, is_live)| !is_live && !kinds.has_numbers());
-        let can_be_text = |(kinds, is_live): (Kinds, bool)| is_live || !(is_all_words && kinds.has_numbers());
-        is_text(findings, a) && !is_text(findings, b) && open(findings, b).is_some_and(can_be_text)
-    }) {
-        set_type(findings, b, Type::Text);
-    }
+    let is_live = yearless.iter().any(|one| one.source.regular_path.is_none());
+    conventions::first_month(clues, is_live, options.year).map_err(fail)
 }
 
 impl Surveyed {
-    fn add_findings(&self, findings: &mut BTreeMap<StreamId, Findings>) {
-        let (layout, header, is_live) =
-            (&self.surveyor.layout, self.source.format.header(), matches!(self.rest, Rest::Live(..)));
-        for ((target, survey), watched) in layout.targets.iter().zip(&self.survey.targets).zip(&self.surveyor.watched) {
-            let is_only_target = header.is_some() && layout.targets.len() == 2;
-            let Some(stream) = target.stream.filter(|_| survey.rows > 0 || is_live || is_only_target) else { continue };
-            let observed = Observed { names: Some(Vec::new()), has_header: true, ..Observed::default() };
-            let found = findings.entry(stream).or_insert(Findings { observed, kinds: BTreeMap::new(), is_live });
-            found.is_live |= is_live;
-            found.observed.has_header &= header.is_some();
-            found.observed.intervals |= survey.has_intervals || (is_live && layout.may_have_intervals(target));
-            found.observed.names =
-                found.observed.names.take().filter(|_| header.is_some() || !is_live).map(|mut names| {
-                    let more = header
-                        .into_iter()
-                        .flatten()
-                        .chain(&survey.names)
-                        .filter(|name| !name.is_empty() && *name != END_TIME);
-                    more.for_each(|name| names.extend((!names.contains(name)).then(|| name.clone())));
-                    names
-                });
-            for ((name, _), kinds) in
-                watched.iter().zip(&survey.kinds).filter(|(_, kinds)| kinds.is_present() || header.is_some())
-            {
-                found.kinds.entry(name.clone()).or_default().add(*kinds);
+    fn open(
+        spec: (usize, &SourceSpec),
+        draft: &Plan,
+        options: &ReadOptions,
+        spool: Arc<Spool>,
+        peers: Option<&dyn Peers>,
+    ) -> Result<Self, Error> {
+        let (source, mut chunker) = Source::open(spec, &layout::expected(spec.1, draft, options), options, spool)?;
+        let conventions = Conventions::given(options);
+        let surveyor = Surveyor::new(Layout::new(&source, draft, options, &conventions)?, &source.format, true);
+        let mut chunks = std::iter::from_fn(|| chunker.next_chunk().transpose());
+        if source.regular_path.is_some() {
+            // Each process of a cluster keeps every chunk, in the same order, so their places are the same in all.
+            let chunks = chunks.map(|chunk| source.keep(chunk?));
+            let (survey, chunks) =
+                files::survey(&surveyor, chunks, options.threads, peers).map_err(|e| source.error(e))?;
+            return Ok(Self { source, surveyor, survey, conventions, rest: Rest::File(chunks) });
+        }
+        /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
+        const PATIENCE: usize = 16;
+        let (mut survey, mut read_ahead) = (surveyor.empty(), Vec::new());
+        while !survey.has_rows() && read_ahead.len() < PATIENCE {
+            let Some(chunk) = chunks.next().transpose().map_err(|error| source.error(error))? else { break };
+            survey = surveyor.survey(&chunk, 1);
+            read_ahead.push(chunk);
+        }
+        Ok(Self { source, surveyor, survey, conventions, rest: Rest::Live(read_ahead, chunker) })
+    }
+
+    /// Settles the source's conventions. A file is surveyed again if the first look could not yet read it rightly.
+    fn settle(
+        &mut self,
+        draft: &Plan,
+        options: &ReadOptions,
+        first_month: Option<(i16, i8)>,
+        peers: Option<&dyn Peers>,
+    ) -> Result<(), Error> {
+        let Self { source, surveyor, survey, conventions, rest } = self;
+        conventions.settle_dates(survey, first_month).map_err(|cause| source.error(cause))?;
+        if let Rest::File(chunks) = rest {
+            let has_commas = survey.targets.iter().flat_map(|target| &target.kinds).any(|kinds| kinds.has_commas());
+            if survey.clues.has(Clues::MONTHS | Clues::EITHER_FIRST) || (surveyor.is_hasty && has_commas) {
+                *surveyor = Surveyor::new(Layout::new(source, draft, options, conventions)?, &source.format, false);
+                let again = chunks.iter().map(|chunk| source.read(chunk.0));
+                (*survey, *chunks) =
+                    files::survey(surveyor, again, options.threads, peers).map_err(|e| source.error(e))?;
             }
-            for (field, _) in
-                target.fields.iter().filter(|(_, origin)| header.is_some() && matches!(origin, Origin::Slot(_)))
-            {
-                found.kinds.entry(field.name.clone()).or_default();
+            let stream_field =
+                options.stream_field.as_ref().filter(|_| source.spec.stream.is_none() && !survey.is_routed);
+            match (survey.has_rows(), &survey.first_fault, stream_field) {
+                (false, Some((line, cause)), _) => {
+                    return Err(source.error(format!("no row can be read; line {line}: {cause}")));
+                }
+                (true, _, Some(name)) => return Err(source.error(format!("no row has the --stream-field `{name}`"))),
+                _ => {}
             }
         }
+        let settled = conventions.settle_units(surveyor, survey);
+        settled.and(conventions.settle_marks(source, (surveyor, survey), options)).map_err(|cause| source.error(cause))
+    }
+
+    fn file_bytes(&self) -> usize {
+        if let Rest::File(chunks) = &self.rest { chunks.iter().map(|chunk| chunk.0.length).sum() } else { 0 }
+    }
+
+    fn notes(&self, options: &ReadOptions) -> Vec<String> {
+        let (Conventions { calendar, units, marks }, mut ways) = (&self.conventions, Vec::new());
+        for (field, census) in self.surveyor.layout.time_fields.iter().zip(&self.survey.times) {
+            ways.extend(census.unit().map(|_| format!("`{}` in {}", field.name, units[&field.name])));
+            let zone = options.zone.iana_name().unwrap_or("the given zone");
+            ways.extend(
+                census.has_dates().then(|| format!("`{}` as a date, in {zone} unless it names a zone", field.name)),
+            );
+        }
+        let encoding = self.source.changes.guessed.get();
+        let order = calendar.order.filter(|_| options.date_order.is_none());
+        let year = calendar.first_month.filter(|_| options.year.is_none() && self.survey.clues.has(Clues::MONTHS));
+        let has_commas = options.decimal.is_none() && marks.values().any(|&mark| mark == Some(DecimalMark::Comma));
+        let notes = [
+            encoding.map(|encoding| format!("decoded as {}; if that is wrong, give --encoding", encoding.name())),
+            self.source.note.clone(),
+            (!ways.is_empty()).then(|| format!("time is {}", ways.join(" and "))),
+            order.map(|order| {
+                format!("dates have the {} first", if order == DateOrder::DayFirst { "day" } else { "month" })
+            }),
+            year.map(|(year, _)| format!("dates have no year, so they begin in {year}; --year gives the right one")),
+            has_commas.then(|| "numbers have decimal commas".into()),
+        ];
+        notes.into_iter().flatten().collect()
     }
 }

@@ -1,20 +1,21 @@
 //! How the records of one source become events of a plan: their stream, their time and their fields.
 
-use std::collections::BTreeMap;
-
 use epl_compiler::Plan;
 use epl_compiler::plan::{END_TIME, EVERY_FIELD, Field, LATE_STREAM, START_TIME, STREAM_NAME, StreamId};
 use epl_compiler::time::{self, Micros, TimeUnit};
 use foldhash::HashMap;
-use jiff::tz::TimeZone;
 
-use crate::format::{Reader, Record, Slot};
-use crate::source::Source;
+use crate::cell;
+use crate::conventions::Conventions;
+use crate::dates::{Calendar, Clues};
+use crate::format::{Expected, Reader, Record, Slot};
+use crate::numbers::DecimalMark;
+use crate::source::{Source, SourceSpec};
 use crate::times::Written;
 use crate::{Error, ReadOptions};
 
 /// The names that a time field is recognised by.
-const TIME_NAMES: [&str; 12] = [
+pub(crate) const TIME_NAMES: [&str; 12] = [
     "ts",
     "time",
     "timestamp",
@@ -29,19 +30,67 @@ const TIME_NAMES: [&str; 12] = [
     "Timestamp",
 ];
 
+/// The names that are tried under a header that has none of those.
+pub(crate) const LIKELY_TIME_NAMES: [&str; 10] = [
+    "time:timestamp",
+    "complete timestamp",
+    "date time",
+    "date/time",
+    "event time",
+    "time stamp",
+    "date",
+    "created_at",
+    "时间",
+    "时间戳",
+];
+
+/// Every name that the time of an undeclared stream may have.
+pub(crate) fn time_names(options: &ReadOptions) -> impl Iterator<Item = &str> {
+    let usual = [END_TIME].into_iter().chain(TIME_NAMES).chain(LIKELY_TIME_NAMES);
+    options.time_field.as_deref().into_iter().chain(usual.filter(|_| options.time_field.is_none()))
+}
+
+/// The stream of the rows that name none.
+fn default_stream(spec: &SourceSpec, plan: &Plan) -> String {
+    let mut fed =
+        plan.inputs().filter(|(_, stream, _)| !stream.is_written && stream.name != LATE_STREAM && !stream.is_table());
+    let only_input = fed.next().filter(|_| fed.next().is_none()).map(|input| input.1.name.clone());
+    let stem = spec.stem_and_extension().0;
+    let table = plan.input(&stem).filter(|&id| plan.streams[id].is_table()).map(|_| stem.clone());
+    spec.stream.clone().or(table).or(only_input).unwrap_or(stem)
+}
+
+/// What `plan` says about the columns of a source.
+pub(crate) fn expected(spec: &SourceSpec, plan: &Plan, options: &ReadOptions) -> Expected {
+    let used = plan.inputs().flat_map(|(_, stream, input)| {
+        stream.fields.iter().map(|field| &field.name).chain(&input.declared_fields).map(String::as_str)
+    });
+    let names = used.chain(time_names(options)).chain([options.stream_field.as_deref().unwrap_or(STREAM_NAME)]);
+    let name = default_stream(spec, plan);
+    let declared = plan.inputs().find(|input| input.1.name == name).and_then(|(_, stream, input)| {
+        let mut times = input.time_field.as_deref().into_iter().chain(time_names(options));
+        let time =
+            times.find_map(|time| input.declared_fields.iter().position(|field| field.eq_ignore_ascii_case(time)));
+        (time.is_some() || stream.is_table()).then(|| (input.declared_fields.clone(), time))
+    });
+    Expected { names: names.map(str::to_lowercase).collect(), declared, calendar: Calendar::new(options) }
+}
+
 pub(crate) struct Layout {
     pub reader: Reader,
     /// What rows can be. The last is for the streams that the program does not have.
     pub targets: Vec<Target>,
     by_name: HashMap<Vec<u8>, usize>,
     /// The field that names a row's stream, unless the command line does.
-    stream_slot: Option<Slot>,
+    pub stream_slot: Option<Slot>,
     /// The stream of the rows that name none.
     default_stream: (String, usize),
     /// Every field that a row's time may be in.
     pub time_fields: Vec<TimeField>,
     pub start_slot: Option<Slot>,
-    pub zone: TimeZone,
+    /// The one field that the time of every row is in, if there is such a field and it may hold plain numbers.
+    only_time: Option<(usize, Slot)>,
+    pub calendar: Calendar,
     pub source: usize,
 }
 
@@ -67,7 +116,8 @@ pub(crate) struct Target {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Origin {
-    Slot(Slot),
+    /// One cell, and the decimal mark of its column.
+    Slot(Slot, Option<DecimalMark>),
     /// All the record's fields, as a map.
     Record,
     Nowhere,
@@ -82,16 +132,10 @@ pub(crate) struct Heading {
 }
 
 /// The time of the rows of a table that has none: they hold from the beginning.
-pub(crate) const TIMELESS: Written = Written::Date(-time::LIMIT);
+pub(crate) const TIMELESS: Written = Written::Date(-time::LIMIT, Clues(0));
 
 impl Layout {
-    /// `units` are those that a survey found, by field name.
-    pub fn new(
-        source: &Source,
-        plan: &Plan,
-        options: &ReadOptions,
-        units: &BTreeMap<String, TimeUnit>,
-    ) -> Result<Self, Error> {
+    pub fn new(source: &Source, plan: &Plan, options: &ReadOptions, conventions: &Conventions) -> Result<Self, Error> {
         let mut layout = Layout {
             reader: source.format.reader(),
             targets: Vec::new(),
@@ -100,27 +144,36 @@ impl Layout {
             default_stream: Default::default(),
             time_fields: Vec::new(),
             start_slot: None,
-            zone: options.zone.clone(),
+            only_time: None,
+            calendar: conventions.calendar.clone(),
             source: source.number,
         };
-        layout.fill(source, plan, options).map_err(|cause| source.error(cause))?;
+        layout.fill(source, plan, options, conventions).map_err(|cause| source.error(cause))?;
         for field in &mut layout.time_fields {
-            let unit = options.time_unit.or(units.get(&field.name).copied());
+            let unit = options.time_unit.or(conventions.units.get(&field.name).copied());
             field.unit = if field.name == END_TIME { Some(TimeUnit::Milliseconds) } else { unit };
+        }
+        let usual = &layout.targets[layout.default_stream.1];
+        if let (Some(choice), false) = (usual.time_choices.first(), usual.is_timeless)
+            && let (&[field], None, None) = (&choice[..], layout.stream_slot, &options.time_format)
+        {
+            layout.only_time = Some((field, layout.time_fields[field].slot));
         }
         Ok(layout)
     }
 
-    fn fill(&mut self, source: &Source, plan: &Plan, options: &ReadOptions) -> Result<(), String> {
-        let fed = plan.inputs().filter(|(_, stream, _)| !stream.is_written && stream.name != LATE_STREAM);
-        let fed = fed.filter(|input| !input.1.is_table());
-        let only_input =
-            Some(fed.map(|input| input.1.name.clone()).collect::<Vec<_>>()).filter(|names| names.len() == 1);
-        let stem = || source.spec.path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let table = plan.input(&stem()).filter(|&id| plan.streams[id].is_table()).map(|_| stem());
-        let default_name =
-            source.spec.stream.clone().or(table).or(only_input.and_then(|mut names| names.pop())).unwrap_or_else(stem);
-        self.stream_slot = if source.spec.stream.is_some() { None } else { self.reader.slot(STREAM_NAME)? };
+    fn fill(
+        &mut self,
+        source: &Source,
+        plan: &Plan,
+        options: &ReadOptions,
+        conventions: &Conventions,
+    ) -> Result<(), String> {
+        let default_name = default_stream(&source.spec, plan);
+        let stream_field = options.stream_field.as_deref().unwrap_or(STREAM_NAME);
+        self.stream_slot = if source.spec.stream.is_some() { None } else { self.reader.slot(stream_field)? };
+        let usual_mark = options.decimal.filter(|_| source.format.header().is_some()).unwrap_or(DecimalMark::Point);
+        let origin = |slot| Origin::Slot(slot, conventions.marks.get(&slot).copied().unwrap_or(Some(usual_mark)));
         self.start_slot = self.reader.slot(START_TIME)?;
 
         let is_routed = self.stream_slot.is_some();
@@ -140,7 +193,7 @@ impl Layout {
                         let is_whole = field.name == EVERY_FIELD;
                         target.fields.push((
                             field.clone(),
-                            slot.map_or(if is_whole { Origin::Record } else { Origin::Nowhere }, Origin::Slot),
+                            slot.map_or(if is_whole { Origin::Record } else { Origin::Nowhere }, origin),
                         ));
                     }
                 }
@@ -171,7 +224,15 @@ impl Layout {
         let (Some(header), None) = (source.format.header(), self.stream_slot) else { return Ok(()) };
         let target = &self.targets[self.default_stream.1];
         let declared = target.stream.and_then(|id| plan.streams[id].input.as_ref()?.time_field.as_ref());
-        let columns = format!("the columns are `{}`", header.join("`, `"));
+        let mut columns = format!("the columns are `{}`", header.join("`, `"));
+        if header.len() == 1 {
+            columns = "the first line is not a header: for a text log, give --pattern".into();
+        } else if header.first().is_some_and(|name| name == "column1") {
+            columns = format!("there is no header, so CREATE STREAM must list all {} columns in order", header.len());
+        }
+        if let (Some(name), None) = (&options.stream_field, &source.spec.stream) {
+            return Err(format!("there is no column `{name}` for --stream-field; {columns}"));
+        }
         match (&target.refusal, target.time_choices.first(), declared.or(options.time_field.as_ref())) {
             (Some(refusal), ..) => Err(refusal.clone()),
             _ if target.is_timeless => Ok(()),
@@ -183,9 +244,12 @@ impl Layout {
     }
 
     fn time_choices(&mut self, named: Option<&String>) -> Result<Vec<Vec<usize>>, String> {
-        let preferences = named.map_or(vec![vec![END_TIME], TIME_NAMES.to_vec()], |name| vec![vec![name]]);
+        let usual = vec![vec![END_TIME], TIME_NAMES.to_vec(), LIKELY_TIME_NAMES.to_vec()];
         let mut choices = Vec::new();
-        for names in preferences {
+        for (rank, names) in named.map_or(usual, |name| vec![vec![name]]).into_iter().enumerate() {
+            if rank == 2 && !choices.is_empty() {
+                break;
+            }
             let mut choice = Vec::new();
             for name in names {
                 let Some(slot) = self.reader.slot(name)? else { continue };
@@ -234,10 +298,24 @@ impl Layout {
     }
 
     /// A record's stream and time. It has none if it has no readable time and no query reads its stream.
-    #[inline]
+    #[inline(always)]
     pub fn heading(&self, record: &Record<'_>) -> Result<Option<Heading>, String> {
-        if let Some(fault) = &record.fault {
-            return Err(fault.clone());
+        if let (Some((field, slot)), None) = (self.only_time, record.fault)
+            && let Some(whole) = cell::int(record.cell(slot).bytes)
+        {
+            return Ok(Some(Heading {
+                target: self.default_stream.1,
+                time_field: Some(field),
+                time: Written::Number(whole, 0),
+            }));
+        }
+        self.any_heading(record)
+    }
+
+    #[inline(never)]
+    fn any_heading(&self, record: &Record<'_>) -> Result<Option<Heading>, String> {
+        if let Some(fault) = record.fault {
+            return Err(fault.into());
         }
         let index = match self.stream_slot.map(|slot| record.cell(slot)).filter(|cell| !cell.is_null()) {
             Some(cell) => self.target_named(&cell.text()?),
@@ -261,7 +339,7 @@ impl Layout {
                 (None, _) => {}
                 (Some(a), Some(b)) => return Err(self.ambiguity([a, b].into_iter())),
                 (Some(field), None) => {
-                    let written = Written::read(cell(field), &self.zone);
+                    let written = Written::read(cell(field), &self.calendar);
                     return Ok((
                         field,
                         written.map_err(|cause| format!("`{}`: {cause}", self.time_fields[field].name))?,
@@ -276,20 +354,28 @@ impl Layout {
     }
 
     /// The start and the end of a record's event.
-    #[inline]
+    #[inline(always)]
     pub fn times(&self, record: &Record<'_>, heading: &Heading) -> Result<(Micros, Micros), String> {
         let Some(field) = heading.time_field.map(|field| &self.time_fields[field]) else {
             return Ok((-time::LIMIT, -time::LIMIT));
         };
         let end = heading.time.micros(field.unit);
+        let has_start = self.start_slot.is_some_and(|slot| !record.cell(slot).is_null());
+        if !has_start && (-time::LIMIT..=time::LIMIT).contains(&end) {
+            return Ok((end, end));
+        }
+        self.interval(record, field, end)
+    }
+
+    fn interval(&self, record: &Record<'_>, field: &TimeField, end: Micros) -> Result<(Micros, Micros), String> {
         let start = match self
             .start_slot
             .map(|slot| record.cell(slot))
             .filter(|cell| !cell.is_null() && field.name == END_TIME)
         {
-            Some(cell) => {
-                Written::read(cell, &self.zone).map_err(|cause| format!("`{START_TIME}`: {cause}"))?.micros(field.unit)
-            }
+            Some(cell) => Written::read(cell, &self.calendar)
+                .map_err(|cause| format!("`{START_TIME}`: {cause}"))?
+                .micros(field.unit),
             None => end,
         };
         if start > end {

@@ -1,37 +1,57 @@
 //! Bytes to events, and rows to bytes.
 //!
 //! ```text
-//!  Source ─ chunker ─▶ chunks of whole records ─ format ─▶ cells ─ layout ─▶ stream, time, fields
-//!                                                                    ├─ survey ─▶ types, units, least times
-//!                                                                    └─ decode ─▶ column batches, bad rows
+//!  Source ─ text ─▶ UTF-8 ─ chunker ─▶ whole records ─ format ─▶ cells ─ layout ─▶ stream, time, fields
+//!                                                                          ├─ survey ─▶ types, conventions, least times
+//!                                                                          └─ decode ─▶ column batches, bad rows
 //! ```
 //!
 //! A regular file is read twice. [`Inputs::open`] surveys it, which gives the compiler the types of undeclared
-//! fields and gives each chunk its least time. [`Files`] then serves the chunks in order of that time, which is
-//! therefore a watermark: no row of a file is ever late. A pipe is read once, as [`Live`].
+//! fields, settles how its dates and numbers are written, and gives each chunk its least time. [`Files`] then serves
+//! the chunks in order of that time, which is therefore a watermark: no row of a file is ever late. Chunks that had to
+//! be unpacked, decoded or sorted are served from a temporary file. A pipe is read once, as [`Live`].
 
 mod cell;
 mod chunker;
+mod conventions;
+mod dates;
 mod decode;
 mod files;
+mod findings;
 mod format;
 mod inputs;
+mod kinds;
 mod layout;
 mod live;
+mod meter;
+mod numbers;
+mod options;
 mod output;
 mod peers;
+mod schema;
+mod sort;
 mod source;
+mod spool;
 mod survey;
+mod text;
 mod times;
 
+pub use dates::{ClockChange, DateOrder};
 pub use decode::{BadRow, Decoded, RowCounts};
+pub use encoding_rs::Encoding;
 pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
-pub use inputs::{Inputs, ReadOptions};
+pub use format::LinePattern;
+pub use inputs::{Inputs, SourceReport};
 pub use live::{Live, Round};
-pub use output::JsonLines;
+pub use meter::{Meter, Reading};
+pub use numbers::DecimalMark;
+pub use options::ReadOptions;
+pub use output::{Grid, GridStyle, JsonLines, Table};
 pub use peers::Peers;
+pub use schema::infer_schema;
 pub use source::SourceSpec;
+pub use text::read_text;
 
 /// Why a source cannot be read at all. A single bad row is a [`BadRow`] instead.
 #[derive(Debug, thiserror::Error)]
@@ -45,4 +65,9 @@ impl Error {
     fn new(source_name: &str, cause: impl ToString) -> Self {
         Self { source_name: source_name.to_owned(), cause: cause.to_string() }
     }
+}
+
+/// The choice called `name`, in any letter case.
+fn choose<T>(name: &str, choices: [(&str, T); 2]) -> Option<T> {
+    choices.into_iter().find(|choice| choice.0.eq_ignore_ascii_case(name)).map(|choice| choice.1)
 }

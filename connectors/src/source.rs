@@ -1,12 +1,18 @@
 //! Opens a source, and reads enough of it to know its format.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::Error;
-use crate::chunker::Chunker;
-use crate::format::Format;
+use crate::chunker::{Chunk, ChunkPlace, Chunker};
+use crate::format::{Expected, Format};
+use crate::meter::Metered;
+use crate::spool::{self, Spool};
+use crate::text::{self, Bytes, Changes};
+use crate::{Error, ReadOptions};
+
+pub(crate) const CHANGED: &str = "it changed while it was being read";
 
 /// One input of a run.
 #[derive(Clone, Debug)]
@@ -27,6 +33,24 @@ impl SourceSpec {
     pub fn name(&self) -> String {
         if self.is_stdin() { "<stdin>".into() } else { self.path.display().to_string() }
     }
+
+    /// The name of the file and its extension, leaving out that of its compression.
+    pub(crate) fn stem_and_extension(&self) -> (String, String) {
+        let extension = |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_packed = ["gz", "zst", "zstd"].contains(&extension(&self.path).as_str());
+        let path = if is_packed { self.path.with_extension("") } else { self.path.clone() };
+        (path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), extension(&path))
+    }
+
+    fn openable_path(&self) -> &Path {
+        if self.is_stdin() { Path::new("/dev/stdin") } else { &self.path }
+    }
+
+    /// Its size, if it is a regular file, as in `epl run < file`. Those under /proc say that they are empty, and are not.
+    pub(crate) fn size(&self) -> Option<u64> {
+        let metadata = self.openable_path().metadata().ok().filter(|metadata| metadata.is_file())?;
+        Some(metadata.len()).filter(|&size| size > 0)
+    }
 }
 
 /// What is known of an open source before any row has been read.
@@ -36,28 +60,62 @@ pub(crate) struct Source {
     pub spec: SourceSpec,
     pub name: String,
     pub format: Format,
+    /// What the user should know about how the format was told.
+    pub note: Option<String>,
+    pub changes: Arc<Changes>,
     /// Where it can be opened again, if it is a regular file.
     pub regular_path: Option<PathBuf>,
+    pub spool: Arc<Spool>,
 }
 
 impl Source {
     /// The source, and a chunker that stands at its first row.
-    pub fn open(number: usize, spec: &SourceSpec, batch_rows: Option<usize>) -> Result<(Self, Chunker), Error> {
-        let name = spec.name();
+    pub fn open(
+        (number, spec): (usize, &SourceSpec),
+        expected: &Expected,
+        options: &ReadOptions,
+        spool: Arc<Spool>,
+    ) -> Result<(Self, Chunker), Error> {
+        let (name, path, is_regular) = (spec.name(), spec.openable_path(), spec.size().is_some());
         let fail = |cause: io::Error| Error::new(&name, cause);
-        let path = if spec.is_stdin() { Path::new("/dev/stdin") } else { &spec.path };
-        // `epl run < file` is a regular file too. Files under /proc say that they are empty, and are not.
-        let is_regular = path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0);
-        let reader: Box<dyn Read + Send> = if spec.is_stdin() && !is_regular {
+        let raw: Bytes = if spec.is_stdin() && !is_regular {
             Box::new(io::stdin())
+        } else if is_regular {
+            Box::new(Metered(File::open(path).map_err(fail)?, options.meter.clone()))
         } else {
             Box::new(File::open(path).map_err(fail)?)
         };
-        let mut chunker = Chunker::new(reader);
-        let format = Format::detect(&mut chunker, &spec.path).map_err(fail)?;
-        chunker.frame_as(&format, batch_rows);
+        let changes = Arc::<Changes>::default();
+        let text = text::to_utf8(raw, options.encoding, is_regular, &changes).map_err(fail)?;
+        let (mut chunker, extension) = (Chunker::new(text, changes.clone(), is_regular), spec.stem_and_extension().1);
+        let (format, note) =
+            Format::detect(&mut chunker, &extension, options.pattern.as_ref(), expected).map_err(fail)?;
+        chunker.frame_as(&format, options.batch_rows);
         let regular_path = is_regular.then(|| path.to_owned());
-        Ok((Self { number, spec: spec.clone(), name, format, regular_path }, chunker))
+        Ok((Self { number, spec: spec.clone(), name, format, note, changes, regular_path, spool }, chunker))
+    }
+
+    /// Makes sure that a chunk that has just come from the chunker can be read again.
+    pub fn keep(&self, mut chunk: Chunk) -> io::Result<Chunk> {
+        if chunk.place.is_spooled {
+            chunk.place.offset = self.spool.append(&chunk.bytes)?;
+        }
+        Ok(chunk)
+    }
+
+    /// The file is opened for each chunk, so that a run can have more files than the system lets it keep open.
+    pub fn read(&self, place: ChunkPlace) -> io::Result<Chunk> {
+        let length = place.length + place.sorted_rows * size_of::<u64>();
+        let mut bytes = match self.regular_path.as_ref().filter(|_| !place.is_spooled) {
+            Some(path) => spool::read_at(&mut File::open(path)?, place.offset, length)?,
+            None => self.spool.read(place.offset, length)?,
+        };
+        if bytes.len() != length {
+            return Err(io::Error::other(CHANGED));
+        }
+        let lines = bytes[place.length..].as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        bytes.truncate(place.length);
+        Ok(Chunk { bytes, place, lines })
     }
 
     pub fn error(&self, cause: impl ToString) -> Error {

@@ -1,10 +1,10 @@
 //! Times in cells: dates as text, or numbers since 1970 in a unit that their size gives away.
 
-use epl_compiler::time::{self, Micros, TimeUnit};
-use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
+use epl_compiler::time::{Micros, TimeUnit};
+use jiff::fmt::strtime::BrokenDownTime;
 
 use crate::cell::{self, Cell};
+use crate::dates::{Calendar, Clues, SPREADSHEET};
 
 /// The unit of the numbers that have this many digits: the one that puts them between 1973 and the year 5138.
 fn unit_of_digits(digits: usize) -> TimeUnit {
@@ -17,31 +17,41 @@ fn unit_of_digits(digits: usize) -> TimeUnit {
 }
 
 /// A time as it is written.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Written {
     /// A number, rounded down, and the billionths that this lost.
     Number(i64, u32),
-    Date(Micros),
+    Date(Micros, Clues),
 }
 
 impl Written {
-    #[inline]
-    pub fn read(cell: Cell<'_>, zone: &TimeZone) -> Result<Self, String> {
-        cell::int(cell.bytes).map_or_else(|| Self::read_slowly(cell, zone), |whole| Ok(Self::Number(whole, 0)))
-    }
-
-    fn read_slowly(cell: Cell<'_>, zone: &TimeZone) -> Result<Self, String> {
+    pub fn read(cell: Cell<'_>, calendar: &Calendar) -> Result<Self, String> {
         let text = cell.text()?;
-        let text = text.trim_ascii();
-        let written = decimal(text).or_else(|| time::parse_date_time(text, zone).map(Self::Date));
-        written.ok_or_else(|| format!("{} is neither a number nor a date such as 2024-01-31 12:00:00", cell.quoted()))
+        let (text, date) = (text.trim_ascii(), |(time, clues)| Self::Date(time, clues));
+        let usually = || match (text.get(4) != Some(&b'-')).then(|| decimal(text)).flatten() {
+            Some(number) => Ok(number),
+            None => calendar.read(text).map(date),
+        };
+        let written = match calendar.format.as_deref() {
+            None => usually(),
+            // The format may be meant for another source or field, unless it is one that bare numbers could fit.
+            Some(format) => calendar.read_as(format, text).map(date).or_else(|fault| {
+                let is_numeric = format == SPREADSHEET || !format.contains([' ', '-', '/', ':']);
+                let is_safe = |time: &Self| match time {
+                    Self::Number(..) => !is_numeric,
+                    Self::Date(..) => text.get(4) == Some(&b'-') && !format.starts_with("%Y-%d"),
+                };
+                usually().ok().filter(is_safe).ok_or(fault)
+            }),
+        };
+        written.map_err(|fault| format!("{} {fault}", cell.quoted()))
     }
 
     /// The time, if numbers are in `unit`. With no unit, a number's own size decides.
     #[inline]
     pub fn micros(self, unit: Option<TimeUnit>) -> Micros {
         let (whole, billionths) = match self {
-            Self::Date(micros) => return micros,
+            Self::Date(micros, _) => return micros,
             Self::Number(whole, billionths) => (whole, billionths),
         };
         unit.unwrap_or_else(|| unit_of_digits(digits(whole))).to_micros(whole, billionths)
@@ -50,7 +60,12 @@ impl Written {
 
 /// Reads a decimal digit by digit, since a double cannot hold today's time to the microsecond in every unit.
 fn decimal(text: &[u8]) -> Option<Written> {
-    let (whole, fraction) = memchr::memchr(b'.', text).map_or((text, &[][..]), |at| (&text[..at], &text[at + 1..]));
+    let (whole, fraction) =
+        text.iter().position(|byte| b".,".contains(byte)).map_or((text, &[][..]), |at| (&text[..at], &text[at + 1..]));
+    // In `1,234` the comma may set thousands apart.
+    if whole.len() < 4 && text.contains(&b',') {
+        return None;
+    }
     if let Some(whole) = cell::int(whole).filter(|_| !text.starts_with(b"-") && fraction.iter().all(u8::is_ascii_digit))
     {
         let digit = |at: usize| fraction.get(at).map_or(0, |digit| u32::from(digit - b'0'));
@@ -64,39 +79,79 @@ fn digits(number: i64) -> usize {
     number.unsigned_abs().checked_ilog10().map_or(0, |log| log as usize + 1)
 }
 
+/// The least and the greatest of some numbers. With none, the least is the greater.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+struct Extremes(i64, i64);
+
+impl Default for Extremes {
+    fn default() -> Self {
+        Self(i64::MAX, i64::MIN)
+    }
+}
+
+impl Extremes {
+    #[inline(always)]
+    fn add(&mut self, other: Extremes) {
+        *self = Self(self.0.min(other.0), self.1.max(other.1));
+    }
+
+    fn both(self) -> impl Iterator<Item = i64> {
+        [self.0, self.1].into_iter().filter(move |_| self.0 <= self.1)
+    }
+}
+
 /// What the times in one column look like.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct TimeCensus {
     by_digits: [u64; 20],
-    pub dates: u64,
-    least_number: Option<i64>,
-    least_date: Option<Micros>,
+    has_fractions: bool,
+    numbers: Extremes,
+    dates: Extremes,
 }
 
 impl TimeCensus {
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, written: Written) {
-        let (least, value) = match written {
-            Written::Number(whole, _) => {
+        match written {
+            Written::Number(whole, billionths) => {
                 self.by_digits[digits(whole)] += 1;
-                (&mut self.least_number, whole)
+                self.has_fractions |= billionths > 0;
+                self.numbers.add(Extremes(whole, whole));
             }
-            Written::Date(micros) => {
-                self.dates += 1;
-                (&mut self.least_date, micros)
-            }
-        };
-        *least = Some(least.map_or(value, |least| least.min(value)));
+            Written::Date(micros, _) => self.dates.add(Extremes(micros, micros)),
+        }
     }
 
-    pub fn add_counts(&mut self, other: &TimeCensus) {
+    pub fn add(&mut self, other: &TimeCensus) {
         self.by_digits.iter_mut().zip(other.by_digits).for_each(|(count, more)| *count += more);
-        self.dates += other.dates;
+        self.has_fractions |= other.has_fractions;
+        self.numbers.add(other.numbers);
+        self.dates.add(other.dates);
     }
 
-    /// The least number and the least date.
-    pub fn least(&self) -> impl Iterator<Item = Written> {
-        self.least_number.map(|whole| Written::Number(whole, 0)).into_iter().chain(self.least_date.map(Written::Date))
+    pub fn has_dates(&self) -> bool {
+        self.dates.both().next().is_some()
+    }
+
+    /// The least and the greatest number, rounded down, and the least and the greatest date.
+    pub fn extremes(&self) -> impl Iterator<Item = Written> {
+        let dates = self.dates.both().map(|time| Written::Date(time, Clues::default()));
+        self.numbers.both().map(|whole| Written::Number(whole, 0)).chain(dates)
+    }
+
+    /// What else the numbers of the field `name` may well be than a count since 1970, and the format for that.
+    pub fn other_reading(&self, name: &str) -> Option<(&'static str, &'static str)> {
+        let all = |fits: &dyn Fn(i64) -> bool| self.numbers.both().filter(|&number| fits(number)).count() == 2;
+        let spells_date = |format: &str, length: usize, number: i64| {
+            let date = BrokenDownTime::parse(format, number.to_string()).and_then(|parts| parts.to_date());
+            digits(number) == length && date.is_ok_and(|date| (1990..2060).contains(&date.year()))
+        };
+        let packed = [("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12), ("%Y%m%d%H%M%S", 14)];
+        let format = packed.into_iter().find(|&(format, length)| all(&|number| spells_date(format, length, number)));
+        let may_be_days = self.has_fractions || name.to_lowercase().contains("date");
+        let days = (may_be_days && all(&|days| (32_874..58_440).contains(&days))).then_some(SPREADSHEET);
+        let dates = format.map(|format| ("dates with no separators", format.0));
+        dates.or(days.map(|format| ("a spreadsheet's count of days", format)))
     }
 
     /// The unit of most of the numbers, so that one stray value cannot change how the others are read.

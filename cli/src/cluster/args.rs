@@ -100,6 +100,7 @@ impl ClusterArgs {
         };
         Destinations {
             outputs: destinations.outputs.iter().map(|(query, path)| (query.clone(), own(path))).collect(),
+            format: destinations.format,
             rejects: destinations.rejects.as_ref().map(own),
         }
     }

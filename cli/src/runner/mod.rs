@@ -13,7 +13,7 @@ use std::thread::{self, Thread};
 
 use anyhow::{Error, Result, anyhow};
 use epl_compiler::panic_message;
-use epl_connectors::{JsonLines, Live, Peers};
+use epl_connectors::{Live, Peers};
 use timely::ExchangeData;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::vec::Map;
@@ -106,6 +106,7 @@ impl Run {
             return Err(failure);
         }
         ends.into_iter().collect::<Result<(), _>>().map_err(Error::msg)?;
+        shared.sinks.iter().try_for_each(|sinks| lock(sinks).finish())?;
         let intake = lock(&shared.intake).clone();
         let shared = Arc::into_inner(shared).expect("the workers have ended");
         let tallies = std::mem::take(&mut *lock(&shared.tallies));
@@ -188,9 +189,8 @@ impl Shared {
         let outputs = scope.concatenate(events).run_plan(&self.plan, self.until);
         let first_worker = scope.index() - scope.index() % self.workers;
         let (probe, shared) = (ProbeHandle::new(), self.clone());
-        if self.sinks.is_some() {
-            let format = JsonLines::new(&self.plan);
-            let lines = outputs.matches.map(move |matches| Sinks::format(&format, matches));
+        if let Some(formats) = self.sinks.as_ref().map(|sinks| lock(sinks).formats()) {
+            let lines = outputs.matches.map(move |matches| formats.format(matches));
             let write = move |batch: &Batch| {
                 if let Some(sinks) = shared.sinks.as_ref().filter(|_| !shared.has_failed.load(Ordering::SeqCst)) {
                     lock(sinks).write(batch).unwrap_or_else(|failure| shared.fail(failure));

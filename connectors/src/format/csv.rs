@@ -1,28 +1,28 @@
-//! CSV with a header. Rows with quotes are unescaped by `csv-core`; the others need only be cut at delimiters.
+//! CSV. Rows with quotes are unescaped by `csv-core`; the others need only be cut at delimiters.
 
-use std::io;
 use std::ops::Range;
 
-use csv_core::{ReadRecordResult, ReaderBuilder};
+use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::{memchr, memchr_iter, memchr2};
+use wide::u8x16;
 
 use super::{Record, Slot, without_line_ending};
-use crate::chunker::{Chunk, Chunker};
+use crate::chunker::Chunk;
 
 /// How far a quoted field may run. A quote that is not closed by then is taken to be a mistake.
 const LONGEST_QUOTED: usize = 1 << 20;
 
-#[derive(Clone)]
-pub(crate) struct Header {
+#[derive(Clone, Copy)]
+pub(crate) struct Dialect {
     pub delimiter: u8,
-    pub names: Vec<String>,
+    /// Whether lines that start with `#` are not rows.
+    pub has_comments: bool,
 }
 
 /// The extent of one record.
 pub(crate) struct Frame {
     /// With its line ending.
     pub length: usize,
-    has_quotes: bool,
     has_unclosed_quote: bool,
 }
 
@@ -32,23 +32,22 @@ pub(crate) struct Frame {
 /// rows up to the next quote for one field.
 #[inline]
 pub(crate) fn frame(bytes: &[u8], delimiter: u8, is_final: bool) -> Option<Frame> {
-    let (mut at, mut has_quotes) = (0, false);
+    let mut at = 0;
     loop {
         let Some(distance) = memchr2(b'\n', b'"', &bytes[at..]) else {
-            return is_final.then_some(Frame { length: bytes.len(), has_quotes, has_unclosed_quote: false });
+            return is_final.then_some(Frame { length: bytes.len(), has_unclosed_quote: false });
         };
         at += distance + 1;
         if bytes[at - 1] == b'\n' {
-            return Some(Frame { length: at, has_quotes, has_unclosed_quote: false });
+            return Some(Frame { length: at, has_unclosed_quote: false });
         }
-        if at == 1 || bytes[at - 2] == delimiter {
-            has_quotes = true;
+        if bytes[..at - 1].iter().rfind(|&&byte| byte != b' ').is_none_or(|&before| before == delimiter) {
             match quoted_length(&bytes[at..], delimiter, is_final)? {
                 Some(length) => at += length,
                 None => {
                     let length =
                         memchr(b'\n', &bytes[at..]).map(|rest| at + rest + 1).or(is_final.then_some(bytes.len()))?;
-                    return Some(Frame { length, has_quotes, has_unclosed_quote: true });
+                    return Some(Frame { length, has_unclosed_quote: true });
                 }
             }
         }
@@ -76,108 +75,184 @@ fn quoted_length(inside: &[u8], delimiter: u8, is_final: bool) -> Option<Option<
     }
 }
 
-/// Unescapes records.
+/// The length and the cells of the record that `bytes` starts with.
+pub(super) fn first_record(bytes: &[u8], delimiter: u8, is_final: bool) -> Option<(usize, Vec<String>)> {
+    let (length, mut unquoter) = (frame(bytes, delimiter, is_final)?.length, Unquoter::new(delimiter));
+    unquoter.split(without_line_ending(&bytes[..length]));
+    let text = |cell: &Range<u32>| String::from_utf8_lossy(&unquoter.bytes[cell.start as usize..cell.end as usize]);
+    Some((length, unquoter.cells.iter().map(|cell| text(cell).trim().to_owned()).collect()))
+}
+
+/// Unescapes records. Spaces around a field are padding, unless they are inside its quotes.
 struct Unquoter {
-    reader: csv_core::Reader,
+    delimiter: u8,
+    /// Made when it is first needed, since that takes longer than reading a small file.
+    reader: Option<csv_core::Reader>,
     bytes: Vec<u8>,
-    ends: Vec<usize>,
+    cells: Vec<Range<u32>>,
 }
 
 impl Unquoter {
     fn new(delimiter: u8) -> Self {
-        let reader = ReaderBuilder::new().delimiter(delimiter).terminator(csv_core::Terminator::Any(b'\n')).build();
-        Self { reader, bytes: Vec::new(), ends: Vec::new() }
+        Self { delimiter, reader: None, bytes: Vec::new(), cells: Vec::new() }
     }
 
-    fn split(&mut self, record: &[u8], cells: &mut Vec<Range<u32>>) -> &[u8] {
-        self.bytes.resize(self.bytes.len().max(record.len() + 1), 0);
-        self.ends.resize(self.ends.len().max(record.len() + 2), 0);
-        self.reader.reset();
-        let (result, _, written, mut fields) = self.reader.read_record(record, &mut self.bytes, &mut self.ends);
-        if result == ReadRecordResult::InputEmpty {
-            fields += self.reader.read_record(&[], &mut self.bytes[written..], &mut self.ends[fields..]).3;
-        }
-        let ends = self.ends[..fields].iter().map(|&end| end as u32);
-        cells.extend(ends.scan(0, |start, end| Some(std::mem::replace(start, end)..end)));
-        &self.bytes
-    }
-}
-
-/// Cuts a record that has no quoted field at its delimiters, and stops once it has more than `last_slot` cells.
-#[inline]
-fn split_plain(record: &[u8], delimiter: u8, last_slot: Slot, cells: &mut Vec<Range<u32>>) {
-    let mut start = 0;
-    for end in memchr_iter(delimiter, record) {
-        cells.push(start..end as u32);
-        if cells.len() > last_slot {
-            return;
-        }
-        start = end as u32 + 1;
-    }
-    cells.push(start..record.len() as u32);
-}
-
-impl Header {
-    /// Reads the first record. The delimiter is the one that cuts it into the most names.
-    pub fn read(chunker: &mut Chunker) -> io::Result<Self> {
-        let mut best = (0, Header { delimiter: b',', names: Vec::new() });
-        for delimiter in *b",;\t|" {
-            let record = chunker.peek(|bytes, is_final| Some(frame(bytes, delimiter, is_final)?.length))?;
-            let (mut unquoter, mut cells) = (Unquoter::new(delimiter), Vec::new());
-            let bytes = unquoter.split(without_line_ending(record), &mut cells);
-            let name = |cell: &Range<u32>| {
-                String::from_utf8_lossy(&bytes[cell.start as usize..cell.end as usize]).trim().to_owned()
-            };
-            if cells.len() > best.1.names.len() {
-                best = (record.len(), Header { delimiter, names: cells.iter().map(name).collect() });
-            }
-        }
-        chunker.consume(best.0);
-        Ok(best.1)
-    }
-
-    /// The column called `name` or, if there is none, the one that is called so in another letter case.
-    pub fn slot(&self, name: &str) -> Result<Option<Slot>, String> {
-        let find = |is_it: &dyn Fn(&str) -> bool| {
-            (0..self.names.len()).filter(|&at| is_it(&self.names[at])).collect::<Vec<_>>()
-        };
-        let exact = find(&|known| known == name);
-        match if exact.is_empty() { find(&|known| known.to_lowercase() == name.to_lowercase()) } else { exact }[..] {
-            [] => Ok(None),
-            [slot] => Ok(Some(slot)),
-            _ => Err(format!("the header has more than one column `{name}`")),
-        }
-    }
-
-    #[inline]
-    pub(super) fn for_each(&self, chunk: &Chunk, last_slot: Option<Slot>, mut visit: impl FnMut(Record<'_>)) {
-        let (mut rest, mut line) = (&chunk.bytes[..], chunk.place.first_line);
-        let (mut unquoter, mut cells) = (None, Vec::new());
-        while let Some(frame) = frame(rest, self.delimiter, true).filter(|frame| frame.length > 0) {
-            let text = without_line_ending(&rest[..frame.length]);
-            cells.clear();
-            let cell_bytes = if frame.has_quotes {
-                unquoter.get_or_insert_with(|| Unquoter::new(self.delimiter)).split(text, &mut cells)
+    fn split(&mut self, mut rest: &[u8]) {
+        self.bytes.resize(self.bytes.len().max(rest.len() + 1), 0);
+        self.cells.clear();
+        let (mut start, mut has_more) = (0, true);
+        while has_more {
+            rest = &rest[rest.iter().take_while(|&&byte| byte == b' ').count()..];
+            let (read, written);
+            if rest.starts_with(b"\"") {
+                let reader = self.reader.get_or_insert_with(|| {
+                    ReaderBuilder::new().delimiter(self.delimiter).terminator(csv_core::Terminator::Any(b'\n')).build()
+                });
+                reader.reset();
+                let (result, length, unquoted) = reader.read_field(rest, &mut self.bytes[start..]);
+                has_more = matches!(result, ReadFieldResult::Field { record_end: false });
+                let field = &rest[..length - usize::from(has_more)];
+                (read, written) = (length, unquoted.saturating_sub(field.len() - field.trim_ascii_end().len()));
             } else {
-                split_plain(text, self.delimiter, last_slot.unwrap_or(Slot::MAX), &mut cells);
-                text
-            };
-            // Spreadsheets save an empty row as delimiters alone.
-            if !text.iter().all(|&byte| byte == self.delimiter || byte == b'"' || byte.is_ascii_whitespace()) {
-                let fault = if frame.has_unclosed_quote {
-                    Some("a quote is opened and never closed".to_owned())
-                } else {
-                    (cells.len() != self.names.len() && last_slot.is_none()).then(|| self.wrong_width(cells.len()))
-                };
-                visit(Record { line, text, fault, is_json: false, cell_bytes, cells: &cells });
+                let end = memchr(self.delimiter, rest);
+                let field = rest[..end.unwrap_or(rest.len())].trim_ascii();
+                self.bytes[start..][..field.len()].copy_from_slice(field);
+                (read, written, has_more) = (end.map_or(rest.len(), |end| end + 1), field.len(), end.is_some());
             }
-            line += 1 + if frame.has_quotes { memchr_iter(b'\n', text).count() as u64 } else { 0 };
-            rest = &rest[frame.length..];
+            self.cells.push(start as u32..(start + written) as u32);
+            (start, rest) = (start + written, &rest[read..]);
+        }
+    }
+}
+
+/// Finds delimiters, line breaks and quotes 64 bytes at a time. A search for each would cost more than short cells do.
+struct Scanner<'a> {
+    bytes: &'a [u8],
+    delimiter: u8,
+    /// Where the block at hand starts.
+    block: usize,
+    /// A bit for each of its stops that is yet to be given.
+    stops: u64,
+    /// A bit for each of its line breaks and quotes.
+    breaks: u64,
+}
+
+impl<'a> Scanner<'a> {
+    fn new(bytes: &'a [u8], delimiter: u8, start: usize) -> Self {
+        let mut scanner = Self { bytes, delimiter, block: start, stops: 0, breaks: 0 };
+        scanner.load();
+        scanner
+    }
+
+    /// Past their end, the bytes are taken to be line breaks.
+    #[inline(always)]
+    fn load(&mut self) {
+        let mut padded;
+        let rest = &self.bytes[self.block.min(self.bytes.len())..];
+        let block = match rest.first_chunk::<64>() {
+            Some(block) => block,
+            None => {
+                padded = [b'\n'; 64];
+                padded[..rest.len()].copy_from_slice(rest);
+                &padded
+            }
+        };
+        (self.stops, self.breaks) = (0, 0);
+        for (index, lanes) in block.as_chunks::<16>().0.iter().enumerate() {
+            let is = |byte| u8x16::from_array(*lanes).simd_eq(u8x16::splat(byte));
+            self.breaks |= u64::from((is(b'\n') | is(b'"')).to_bitmask()) << (16 * index);
+            self.stops |= u64::from(is(self.delimiter).to_bitmask()) << (16 * index);
+        }
+        self.stops |= self.breaks;
+    }
+
+    /// The next stop, passing over delimiters unless they are wanted, and whether it is a line break or a quote.
+    #[inline(always)]
+    fn next(&mut self, wants_delimiters: bool) -> (usize, bool) {
+        loop {
+            let wanted = if wants_delimiters { self.stops } else { self.stops & self.breaks };
+            if wanted != 0 {
+                let bit = wanted.trailing_zeros();
+                self.stops &= if wants_delimiters { wanted - 1 } else { !(wanted ^ (wanted - 1)) };
+                return (self.block + bit as usize, self.breaks >> bit & 1 == 1);
+            }
+            self.block += 64;
+            self.load();
+        }
+    }
+}
+
+impl Dialect {
+    #[inline(always)]
+    pub(super) fn for_each(
+        self,
+        width: usize,
+        chunk: &Chunk,
+        last_slot: Option<Slot>,
+        mut visit: impl FnMut(&mut Record<'_>),
+    ) {
+        let (bytes, mut line, mut start) = (&chunk.bytes[..], chunk.place.first_line, 0);
+        let (mut scanner, mut unquoter) = (Scanner::new(bytes, self.delimiter, 0), Unquoter::new(self.delimiter));
+        let wanted = last_slot.map_or(width, |last| width.min(last + 1));
+        let (mut cells, has_spaces) = (vec![0..0; wanted], memchr(b' ', bytes).is_some());
+        let mut misfit;
+        while start < bytes.len() {
+            let (mut count, mut end, mut is_break) = (0, start.wrapping_sub(1), false);
+            for cell in &mut cells {
+                let from = end.wrapping_add(1);
+                (end, is_break) = scanner.next(true);
+                (*cell, count) = (from as u32..end as u32, count + 1);
+                if is_break {
+                    break;
+                }
+            }
+            let ends_in_cell = is_break;
+            while !is_break {
+                (end, is_break) = scanner.next(last_slot.is_none());
+                count += 1;
+            }
+
+            let (mut record, next, lines);
+            if bytes.get(end) == Some(&b'"') {
+                let frame = frame(&bytes[start..], self.delimiter, true).expect("no more bytes are needed");
+                next = start + frame.length;
+                let text = without_line_ending(&bytes[start..next]);
+                unquoter.split(text);
+                (scanner, count) = (Scanner::new(bytes, self.delimiter, next), unquoter.cells.len());
+                lines = 1 + memchr_iter(b'\n', text).count() as u64;
+                record = Record { has_quotes: true, ..Record::new(line, text, &unquoter.bytes, &unquoter.cells) };
+                record.fault = frame.has_unclosed_quote.then_some("a quote is opened and never closed");
+            } else {
+                (next, lines) = (end + 1, 1);
+                if end > start && bytes[end - 1] == b'\r' {
+                    end -= 1;
+                    if ends_in_cell {
+                        cells[count - 1].end -= 1;
+                    }
+                }
+                let cells = &cells[..count.min(wanted)];
+                record = Record { is_padded: has_spaces, ..Record::new(line, &bytes[start..end], bytes, cells) };
+            }
+            if count != width && last_slot.is_none() && record.fault.is_none() {
+                misfit = wrong_width(width, count);
+                record.fault = Some(&misfit);
+            }
+            if self.is_row(record.text) {
+                visit(&mut record);
+            }
+            (start, line) = (next, line + lines);
         }
     }
 
-    #[cold]
-    fn wrong_width(&self, cells: usize) -> String {
-        format!("the header has {} columns, but this row has {cells}", self.names.len())
+    /// Spreadsheets save an empty row as delimiters alone.
+    #[inline(always)]
+    fn is_row(self, text: &[u8]) -> bool {
+        let is_empty = text.iter().all(|&byte| byte == self.delimiter || byte == b'"' || byte.is_ascii_whitespace());
+        !(is_empty || (self.has_comments && text[0] == b'#'))
     }
+}
+
+#[cold]
+fn wrong_width(width: usize, cells: usize) -> String {
+    format!("the header has {width} columns, but this row has {cells}")
 }

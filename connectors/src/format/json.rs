@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Record, Slot, without_line_ending};
+use super::{Record, Slot, for_each_line};
 use crate::chunker::Chunk;
 
 /// How deep a list or map that is read as a value may nest.
@@ -45,15 +45,9 @@ impl Paths {
         }
     }
 
-    pub(super) fn for_each(&self, chunk: &Chunk, mut visit: impl FnMut(Record<'_>)) {
-        let (mut cells, mut start) = (vec![0..0; self.slots], 0);
-        let ends = memchr::memchr_iter(b'\n', &chunk.bytes).chain([chunk.bytes.len()]);
-        for (line, end) in (chunk.place.first_line..).zip(ends) {
-            let text = without_line_ending(&chunk.bytes[start..end]);
-            start = end + 1;
-            if text.trim_ascii().is_empty() {
-                continue;
-            }
+    pub(super) fn for_each(&self, chunk: &Chunk, mut visit: impl FnMut(&mut Record<'_>)) {
+        let mut cells = vec![0..0; self.slots];
+        for_each_line(chunk, |line, text| {
             cells.fill(0..0);
             let fault = match str::from_utf8(text) {
                 Ok(text) => {
@@ -61,8 +55,8 @@ impl Paths {
                 }
                 Err(_) => Some("it is not UTF-8".into()),
             };
-            visit(Record { line, text, fault, is_json: true, cell_bytes: text, cells: &cells });
-        }
+            visit(&mut Record { fault: fault.as_deref(), is_json: true, ..Record::new(line, text, text, &cells) });
+        });
     }
 }
 

@@ -1,20 +1,38 @@
 //! Formats: how a chunk is cut into records, and a record into cells.
 
+mod array;
 pub(crate) mod csv;
+mod header;
 pub(crate) mod json;
+mod pattern;
 
 use std::io;
 use std::ops::Range;
-use std::path::Path;
 
-use memchr::memchr;
+use memchr::{memchr_iter, memchr2};
 
+pub(crate) use self::header::Expected;
+pub use self::pattern::LinePattern;
 use crate::cell::Cell;
 use crate::chunker::{Chunk, Chunker};
+use crate::text::MacLines;
 
 pub(crate) enum Format {
-    Csv(csv::Header),
+    Table(Table),
     JsonLines,
+}
+
+/// A format in which every row has the same columns.
+#[derive(Clone)]
+pub(crate) struct Table {
+    pub names: Vec<String>,
+    pub shape: Shape,
+}
+
+#[derive(Clone)]
+pub(crate) enum Shape {
+    Csv(csv::Dialect),
+    Log(LinePattern),
 }
 
 /// Where a record keeps the cell of one field. A format gives these out by name.
@@ -26,67 +44,148 @@ pub(crate) struct Record<'a> {
     /// The row as it is written, without its line ending.
     pub text: &'a [u8],
     /// Why it cannot be cut into cells.
-    pub fault: Option<String>,
+    pub fault: Option<&'a str>,
+    /// Whether that is no error, since the user's pattern is free to pick only some lines.
+    pub is_passed_over: bool,
+    pub has_quotes: bool,
     is_json: bool,
+    /// Whether its cells may have spaces around them.
+    is_padded: bool,
     cell_bytes: &'a [u8],
     cells: &'a [Range<u32>],
 }
 
 impl<'a> Record<'a> {
-    #[inline]
+    #[inline(always)]
+    fn new(line: u64, text: &'a [u8], cell_bytes: &'a [u8], cells: &'a [Range<u32>]) -> Self {
+        let [is_passed_over, has_quotes, is_json, is_padded] = [false; 4];
+        Self { line, text, fault: None, is_passed_over, has_quotes, is_json, is_padded, cell_bytes, cells }
+    }
+
+    #[inline(always)]
     pub fn cell(&self, slot: Slot) -> Cell<'a> {
         let range = self.cells.get(slot).cloned().unwrap_or_default();
-        Cell { bytes: &self.cell_bytes[range.start as usize..range.end as usize], is_json: self.is_json }
+        let bytes = &self.cell_bytes[range.start as usize..range.end as usize];
+        Cell { bytes: if self.is_padded { bytes.trim_ascii() } else { bytes }, is_json: self.is_json }
     }
 }
 
 /// Reads the cells of chosen fields.
 pub(crate) enum Reader {
-    Csv(csv::Header),
+    Table(Table),
     JsonLines(json::Paths),
 }
 
-impl Format {
-    /// Tells the format from the first row, and passes over a header.
-    pub fn detect(chunker: &mut Chunker, path: &Path) -> io::Result<Self> {
-        const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-        let line = |bytes: &[u8], _| memchr(b'\n', bytes).map(|at| at + 1);
-        let has_mark = chunker.peek(line)?.starts_with(BYTE_ORDER_MARK);
-        chunker.consume(if has_mark { BYTE_ORDER_MARK.len() } else { 0 });
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        loop {
-            let first = chunker.peek(line)?;
-            let refusal = match first.trim_ascii() {
-                [] if !first.is_empty() => {
-                    let length = first.len();
-                    chunker.consume(length);
-                    continue;
-                }
-                [] | [b'{', ..] => return Ok(Format::JsonLines),
-                [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => "it is UTF-16 text: save it as UTF-8",
-                [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] | [b'P', b'K', 3, 4, ..] => {
-                    "it is compressed: unpack it first"
-                }
-                text if text.contains(&0) => "it is not UTF-8 text",
-                text if text.contains(&b'\r') => "its lines end in a bare carriage return: save it with LF or CRLF",
-                [b'['] | [b'[', b'{' | b']', ..] => "it is a JSON array: write it as JSON Lines, one object to a line",
-                _ if ["jsonl", "ndjson", "json"].iter().any(|known| extension == *known) => {
-                    return Ok(Format::JsonLines);
-                }
-                _ => return csv::Header::read(chunker).map(Format::Csv),
-            };
-            return Err(io::Error::other(refusal));
+/// The length of the first line, with enough of what follows to tell CR from CRLF.
+fn first_line(bytes: &[u8], _: bool) -> Option<usize> {
+    let at = memchr2(b'\n', b'\r', bytes)?;
+    if bytes[at] == b'\n' {
+        return Some(at + 1);
+    }
+    let returns = bytes[at..].iter().position(|&byte| byte != b'\r')?;
+    Some(if bytes[at + returns] == b'\n' { at + returns + 1 } else { at + 1 })
+}
+
+/// Passes over a byte order mark and blank lines, and gives the line after them.
+fn first_text(chunker: &mut Chunker) -> io::Result<Vec<u8>> {
+    const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+    if chunker.peek(first_line)?.starts_with(BYTE_ORDER_MARK) {
+        chunker.consume(BYTE_ORDER_MARK.len());
+    }
+    loop {
+        let line = chunker.peek(first_line)?.to_vec();
+        if line.ends_with(b"\r") {
+            chunker.rewrite(MacLines);
+        } else if line.is_empty() || !line.trim_ascii().is_empty() {
+            return Ok(line.trim_ascii().to_vec());
+        } else {
+            chunker.consume(line.len());
         }
+    }
+}
+
+impl Format {
+    /// Tells the format from the first rows, and passes over a header. Also gives what the user should know of that.
+    pub fn detect(
+        chunker: &mut Chunker,
+        extension: &str,
+        pattern: Option<&LinePattern>,
+        expected: &Expected,
+    ) -> io::Result<(Self, Option<String>)> {
+        // An array may be one line of any length.
+        let is_mark = |byte: &u8| !byte.is_ascii_whitespace() && !"\u{feff}".as_bytes().contains(byte);
+        let opening = chunker.peek(|bytes, _| {
+            let mut marks = bytes.iter().enumerate().filter(|(_, byte)| is_mark(byte));
+            marks
+                .next()
+                .and_then(|first| if *first.1 == b'[' { marks.next() } else { Some(first) })
+                .map(|mark| mark.0 + 1)
+        })?;
+        let marks: Vec<u8> = opening.iter().copied().filter(is_mark).collect();
+        if matches!(marks[..], [b'[', b'{' | b']']) {
+            let before = opening.iter().take_while(|byte| !is_mark(byte)).count();
+            chunker.consume(before);
+            chunker.rewrite(array::Unfolded::new);
+            return Ok((Format::JsonLines, None));
+        }
+        let log = |pattern: LinePattern| Format::Table(Table { names: pattern.names(), shape: Shape::Log(pattern) });
+        let (first, is_csv) = (first_text(chunker)?, ["csv", "tsv"].contains(&extension));
+        let refusal = match (&first[..], pattern.filter(|_| !is_csv)) {
+            ([b'{'], _) => {
+                chunker.rewrite(array::Unfolded::new);
+                return Ok((Format::JsonLines, None));
+            }
+            ([] | [b'{', ..], _) => return Ok((Format::JsonLines, None)),
+            ([b'P', b'K', 3, 4, ..], _) => "it is a zip archive or a workbook: unpack it, or save it as CSV",
+            (text, _) if text.contains(&0) => "it is not text; if it is UTF-16, give --encoding utf-16le or utf-16be",
+            (_, Some(pattern)) => return Ok((log(pattern.clone()), None)),
+            _ if ["jsonl", "ndjson", "json"].contains(&extension) => return Ok((Format::JsonLines, None)),
+            (text, None) => {
+                if let Some(known) = (!is_csv).then(|| LinePattern::known(text)).flatten() {
+                    let note = format!("read as {}", known.known_as.unwrap_or_default());
+                    return Ok((log(known), Some(note)));
+                }
+                let (table, title_lines) = header::read(chunker, expected)?;
+                let note = (title_lines > 0).then(|| format!("the header is on line {}", title_lines + 1));
+                return Ok((Format::Table(table), note));
+            }
+        };
+        Err(io::Error::other(refusal))
     }
 
     pub fn header(&self) -> Option<&[String]> {
-        if let Format::Csv(header) = self { Some(&header.names) } else { None }
+        if let Format::Table(table) = self { Some(&table.names) } else { None }
+    }
+
+    pub fn delimiter(&self) -> Option<u8> {
+        if let Format::Table(Table { shape: Shape::Csv(dialect), .. }) = self { Some(dialect.delimiter) } else { None }
+    }
+
+    /// Whether a decimal comma would be no surprise.
+    pub fn expects_commas(&self) -> bool {
+        self.delimiter().is_some_and(|delimiter| delimiter != b',')
     }
 
     pub fn reader(&self) -> Reader {
         match self {
-            Format::Csv(header) => Reader::Csv(header.clone()),
+            Format::Table(table) => Reader::Table(table.clone()),
             Format::JsonLines => Reader::JsonLines(json::Paths::default()),
+        }
+    }
+}
+
+impl Table {
+    /// The column called `name` or, if there is none, the one that is called so in another letter case or spacing.
+    fn slot(&self, name: &str) -> Result<Option<Slot>, String> {
+        let find = |is_it: &dyn Fn(&str) -> bool| {
+            (0..self.names.len()).filter(|&at| is_it(&self.names[at])).collect::<Vec<_>>()
+        };
+        let loosely = |name: &str| name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        let (exact, loose) = (find(&|known| known == name), loosely(name));
+        match if exact.is_empty() { find(&|known| loosely(known) == loose) } else { exact }[..] {
+            [] => Ok(None),
+            [slot] => Ok(Some(slot)),
+            _ => Err(format!("the header has more than one column `{name}`")),
         }
     }
 }
@@ -95,17 +194,46 @@ impl Reader {
     /// The slot of the field `name`, or `None` if no record can have it.
     pub fn slot(&mut self, name: &str) -> Result<Option<Slot>, String> {
         match self {
-            Reader::Csv(header) => header.slot(name),
+            Reader::Table(table) => table.slot(name),
             Reader::JsonLines(paths) => Ok(Some(paths.slot(name))),
         }
     }
 
     /// Visits each record that is not blank. If `last_slot` is given, later cells may be left unread and unchecked.
-    #[inline]
-    pub fn for_each(&self, chunk: &Chunk, last_slot: Option<Slot>, visit: impl FnMut(Record<'_>)) {
+    #[inline(always)]
+    pub fn for_each(&self, chunk: &Chunk, last_slot: Option<Slot>, mut visit: impl FnMut(&Record<'_>)) {
+        let mut lines = chunk.lines.iter();
+        let visit = visitor(
+            #[inline(always)]
+            |record| {
+                record.line = lines.next().copied().unwrap_or(record.line);
+                visit(record);
+            },
+        );
         match self {
-            Reader::Csv(header) => header.for_each(chunk, last_slot, visit),
+            Reader::Table(Table { names, shape: Shape::Csv(dialect) }) => {
+                dialect.for_each(names.len(), chunk, last_slot, visit);
+            }
+            Reader::Table(Table { shape: Shape::Log(pattern), .. }) => pattern.for_each(chunk, visit),
             Reader::JsonLines(paths) => paths.for_each(chunk, visit),
+        }
+    }
+}
+
+/// Only a closure that is an argument can be marked for inlining.
+fn visitor<F: FnMut(&mut Record<'_>)>(visit: F) -> F {
+    visit
+}
+
+/// Visits each line that is not blank, with its number.
+#[inline]
+fn for_each_line(chunk: &Chunk, mut visit: impl FnMut(u64, &[u8])) {
+    let (ends, mut start) = (memchr_iter(b'\n', &chunk.bytes).chain([chunk.bytes.len()]), 0);
+    for (line, end) in (chunk.place.first_line..).zip(ends) {
+        let text = without_line_ending(&chunk.bytes[start..end]);
+        start = end + 1;
+        if !text.trim_ascii().is_empty() {
+            visit(line, text);
         }
     }
 }

@@ -256,7 +256,15 @@ fn declared_stream(syntax: &ast::Stream, problems: &mut Vec<Diagnostic>) -> (pla
     let key = syntax.key.iter().filter(|name| find(name).is_some()).map(|name| name.text.clone()).collect();
     details.deduplicate = syntax.deduplicate.as_ref().map(|names| names.iter().filter_map(find).collect());
     let time_field = syntax.time.as_ref().map(|name| name.text.clone());
-    let input = Input { is_declared: true, time_field, watermark: syntax.watermark, key, compared_with: Vec::new() };
+    let declared_fields = fields.iter().map(|field| field.name.clone()).collect();
+    let input = Input {
+        is_declared: true,
+        declared_fields,
+        time_field,
+        watermark: syntax.watermark,
+        key,
+        compared_with: Vec::new(),
+    };
     (plan::Stream { fields, input: Some(input), ..plan::Stream::default() }, details)
 }
 

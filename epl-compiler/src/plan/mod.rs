@@ -142,6 +142,8 @@ impl Field {
 pub struct Input {
     /// Whether it has a `CREATE STREAM`.
     pub is_declared: bool,
+    /// The names of all the fields that it declares, read or not, for data that has no header.
+    pub declared_fields: Vec<String>,
     /// The field that holds the event's time.
     pub time_field: Option<String>,
     /// How much disorder to wait for on a live source.

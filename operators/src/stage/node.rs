@@ -206,8 +206,10 @@ impl Node {
                 let opening = self.last_event - (self.last_event - ticker.next).rem_euclid(ticker.period);
                 Some(opening + within).filter(|&closing| closing >= self.cursor)
             } else {
-                Some(ticker.at_or_after(self.cursor))
-                    .filter(|tick| self.last_event >= tick - ticker.period.min(join.span.unwrap_or(0)))
+                // Windows that slide overlap, and the last to hold an event ends up to a whole span after it.
+                let reach = self.last_event + join.span.unwrap_or(0);
+                Some(reach - (reach - ticker.next).rem_euclid(ticker.period))
+                    .filter(|&closing| closing >= ticker.at_or_after(self.cursor))
             };
             context.tally.has_open_window |= closing.is_some();
             context.tally.add_pending(0, closing);

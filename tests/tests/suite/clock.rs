@@ -9,6 +9,8 @@ const DELAYED: &str =
     "CREATE QUERY w SELECT a.n FROM s a PATTERN a INTO t DELAY 100 CREATE QUERY q SELECT a.n FROM t a PATTERN a";
 const WINDOW: &str = "CREATE TIMER tick EVERY 100
     CREATE QUERY q SELECT sum(k.n) AS n FROM tick a, s k, tick b PATTERN a;k^+;b WITHIN 100 ORDERED";
+const SLIDING: &str = "CREATE TIMER tick EVERY 100
+    CREATE QUERY q SELECT sum(k.n) AS n FROM s k, tick b PATTERN k^+;b WITHIN 300";
 const THREE_EVENTS: &str = "_end_time_,n\n10,1\n110,2\n130,3\n";
 /// Twenty years, in milliseconds.
 const LATER: i64 = 631_152_000_000;
@@ -45,6 +47,7 @@ fn the_summary_says_what_is_pending_and_how_to_fire_it() {
         (TIMEOUT, "2 timeouts", "--until +100ms", json!([1, 2, 3])),
         (DELAYED, "2 timeouts", "--until +100ms", json!([1, 2, 3])),
         (WINDOW, "1 window", "--until +70ms", json!([1, 5])),
+        (SLIDING, "1 window", "--until +270ms", json!([1, 6, 6, 5])),
         (&WINDOW.replace(", tick b PATTERN a;k^+;b", " PATTERN a;k^+"), "1 window", "--until +70ms", json!([1, 5])),
     ] {
         run(program, THREE_EVENTS, "").says(&format!("{pending} still pending when the clock stopped; {cure} would"));

@@ -42,8 +42,8 @@ fn events_between_a_tick_and_its_copy() {
 fn a_negated_event_missed_by_a_tie() {
     let query = "CREATE QUERY q SELECT a.id FROM s a, s b, s c PATTERN a;!b;c
         WHERE a.id = b.id AND b.id = c.id AND a.kind = 'A' AND b.kind = 'B' AND c.kind = 'C' WITHIN 10";
-    assert_warns(query, "1,x,A\n1,x,B\n1,y,B\n2,x,C\n", "q: 1 time, an event was passed over");
-    assert_warns(query, "1,x,A\n2,x,B\n2,x,C\n", "q: 1 time, an event was passed over");
+    assert_warns(query, "1,x,A\n1,x,B\n1,y,B\n2,x,C\n", "q: once, an event was passed over");
+    assert_warns(query, "1,x,A\n2,x,B\n2,x,C\n", "q: once, an event was passed over");
 }
 
 #[test]

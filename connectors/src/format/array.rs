@@ -1,0 +1,94 @@
+//! JSON that is not one object to a line: an array of objects, or indented objects one after another.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::text::Bytes;
+
+/// Rewrites such JSON as JSON Lines, without checking it. Each object stays on the line at which it starts, or goes to
+/// the next free one if it shares that line, so that messages can point to it and no two rows have one position.
+pub(super) struct Unfolded {
+    source: BufReader<Bytes>,
+    state: State,
+    given: usize,
+}
+
+#[derive(Default)]
+struct State {
+    lines: Vec<u8>,
+    /// The line breaks that were read, less those that were written.
+    owed_lines: i64,
+    is_in_array: bool,
+    is_in_item: bool,
+    depth: u64,
+    is_in_string: bool,
+    is_escaped: bool,
+    follows_space: bool,
+}
+
+impl Unfolded {
+    pub fn new(source: Bytes) -> Self {
+        Self { source: BufReader::with_capacity(1 << 16, source), state: State::default(), given: 0 }
+    }
+}
+
+impl State {
+    fn push(&mut self, byte: u8) {
+        self.owed_lines += i64::from(byte == b'\n');
+        // No string holds a line break, so a lost quote spoils no more than its own object.
+        self.is_in_string &= byte != b'\n';
+        if self.is_in_string {
+            self.is_in_string = self.is_escaped || byte != b'"';
+            self.is_escaped = !self.is_escaped && byte == b'\\';
+            return self.lines.push(byte);
+        }
+        match byte {
+            b',' | b'\n' if self.depth == 0 => return self.end_item(),
+            b' ' | b'\t' | b'\r' | b'\n' => return self.follows_space = true,
+            b'[' | b']' if self.depth == 0 && self.is_in_array == (byte == b']') => {
+                self.is_in_array = byte == b'[';
+                return self.end_item();
+            }
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            b'"' => (self.is_in_string, self.is_escaped) = (true, false),
+            _ => {}
+        }
+        if !self.is_in_item {
+            self.lines.extend((0..self.owed_lines).map(|_| b'\n'));
+            (self.owed_lines, self.is_in_item) = (self.owed_lines.min(0), true);
+        } else if self.follows_space {
+            self.lines.push(b' ');
+        }
+        self.follows_space = false;
+        self.lines.push(byte);
+        if self.depth == 0 && matches!(byte, b'}' | b']') {
+            self.end_item();
+        }
+    }
+
+    fn end_item(&mut self) {
+        if std::mem::take(&mut self.is_in_item) {
+            self.lines.push(b'\n');
+            self.owed_lines -= 1;
+        }
+    }
+}
+
+impl Read for Unfolded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.given == self.state.lines.len() {
+            self.state.lines.clear();
+            self.given = 0;
+            let bytes = self.source.fill_buf()?;
+            let length = bytes.len();
+            if length == 0 {
+                return Ok(0);
+            }
+            bytes.iter().for_each(|&byte| self.state.push(byte));
+            self.source.consume(length);
+        }
+        let count = (&self.state.lines[self.given..]).read(buffer)?;
+        self.given += count;
+        Ok(count)
+    }
+}

@@ -1,0 +1,69 @@
+//! What a user can say about how sources are read.
+
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+use epl_compiler::time::Micros;
+use jiff::tz::TimeZone;
+
+use crate::{ClockChange, DateOrder, DecimalMark, LinePattern, Meter, TimeUnit};
+
+/// How sources are read. Whatever is `None` is told from the data.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    /// The encoding of text that has no byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    /// How the lines of text logs are cut into fields.
+    pub pattern: Option<LinePattern>,
+    /// The field that names a row's stream, in place of `_stream_`.
+    pub stream_field: Option<String>,
+    /// The decimal mark of CSV cells.
+    pub decimal: Option<DecimalMark>,
+    /// The field that holds the time, for streams that declare none.
+    pub time_field: Option<String>,
+    /// The unit of times that are numbers.
+    pub time_unit: Option<TimeUnit>,
+    /// The `strftime` format of times, or `excel` for a spreadsheet's count of days.
+    pub time_format: Option<String>,
+    /// Whether dates such as `01/02/2024` have the day or the month first.
+    pub date_order: Option<DateOrder>,
+    /// The year in which dates that have none begin.
+    pub year: Option<i16>,
+    /// The zone of dates that name none.
+    pub zone: TimeZone,
+    /// How to read a local time that a change of the clocks repeats or skips. If `None`, its row is rejected.
+    pub clock_change: Option<ClockChange>,
+    /// How much disorder to wait for on live sources, in place of the streams' `WATERMARK`.
+    pub lateness: Option<Micros>,
+    /// The most rows in a batch, if fewer than a chunk holds.
+    pub batch_rows: Option<usize>,
+    /// How many threads parse one source.
+    pub threads: usize,
+    /// The bytes of memory that putting files in order may take, before they are sorted on disk instead.
+    pub memory: usize,
+    /// Where progress is shown.
+    pub meter: Arc<Meter>,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            encoding: None,
+            pattern: None,
+            stream_field: None,
+            decimal: None,
+            time_field: None,
+            time_unit: None,
+            time_format: None,
+            date_order: None,
+            year: None,
+            zone: TimeZone::UTC,
+            clock_change: None,
+            lateness: None,
+            batch_rows: None,
+            threads: 1,
+            memory: 256 << 20,
+            meter: Arc::default(),
+        }
+    }
+}

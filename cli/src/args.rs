@@ -89,6 +89,10 @@ pub(crate) struct Job {
     #[arg(long, value_name = "QUERY,...", value_delimiter = ',')]
     pub only: Option<Vec<String>>,
 
+    /// Give each row a column _lineage_ with the file and line of its events
+    #[arg(long)]
+    pub lineage: bool,
+
     /// The number of worker threads [default: one for each core]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub workers: Option<u16>,

@@ -32,8 +32,12 @@ impl Session {
         let read_options = job.reading.options(console)?;
         let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &read_options.zone))?;
         let sources = job.programs.iter().map(|path| read_program(path)).collect::<Result<Vec<_>>>()?;
-        let mut options =
-            Options { only: job.only.clone(), timezone: job.reading.timezone.clone(), ..Options::default() };
+        let mut options = Options {
+            only: job.only.clone(),
+            lineage: job.lineage,
+            timezone: job.reading.timezone.clone(),
+            ..Options::default()
+        };
         let mut program = timely_epl::compile_with(sources.clone(), &options)?;
         check_names(job, &program.plan)?;
 

@@ -134,6 +134,7 @@ fn push_value(
         Origin::Slot(slot, _) if field.is_timestamp => timestamp(layout, record, slot),
         Origin::Slot(slot, mark) => record.cell(slot).convert(field, mark),
         Origin::Record => whole_record(layout, record),
+        Origin::Position => Ok(layout.lineage(record.line)),
         Origin::Nowhere => Ok(Value::Null),
     };
     value.map(|value| column.push(value)).map_err(|cause| format!("`{}`: {cause}", field.name))

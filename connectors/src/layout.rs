@@ -1,8 +1,8 @@
 //! How the records of one source become events of a plan: their stream, their time and their fields.
 
-use epl_compiler::Plan;
 use epl_compiler::plan::{END_TIME, EVERY_FIELD, Field, LATE_STREAM, START_TIME, STREAM_NAME, StreamId};
 use epl_compiler::time::{self, Micros, TimeUnit};
+use epl_compiler::{Plan, Value};
 use foldhash::HashMap;
 
 use crate::cell;
@@ -92,6 +92,7 @@ pub(crate) struct Layout {
     only_time: Option<(usize, Slot)>,
     pub calendar: Calendar,
     pub source: usize,
+    source_name: String,
 }
 
 pub(crate) struct TimeField {
@@ -120,6 +121,8 @@ pub(crate) enum Origin {
     Slot(Slot, Option<DecimalMark>),
     /// All the record's fields, as a map.
     Record,
+    /// The name of the source and the line.
+    Position,
     Nowhere,
 }
 
@@ -147,6 +150,7 @@ impl Layout {
             only_time: None,
             calendar: conventions.calendar.clone(),
             source: source.number,
+            source_name: source.name.clone(),
         };
         layout.fill(source, plan, options, conventions).map_err(|cause| source.error(cause))?;
         for field in &mut layout.time_fields {
@@ -189,6 +193,10 @@ impl Layout {
                     target.time_choices =
                         self.time_choices(input.time_field.as_ref().or(options.time_field.as_ref()))?;
                     for field in &stream.fields {
+                        if field.is_lineage {
+                            target.fields.push((field.clone(), Origin::Position));
+                            continue;
+                        }
                         let slot = if field.name == EVERY_FIELD { None } else { self.reader.slot(&field.name)? };
                         let is_whole = field.name == EVERY_FIELD;
                         target.fields.push((
@@ -287,6 +295,11 @@ impl Layout {
     pub fn may_have_intervals(&self, target: &Target) -> bool {
         self.start_slot.is_some()
             && target.time_choices.iter().flatten().any(|&field| self.time_fields[field].name == END_TIME)
+    }
+
+    /// The lineage of the row at `line`.
+    pub fn lineage(&self, line: u64) -> Value {
+        vec![Value::from(format!("{}:{line}", self.source_name))].into()
     }
 
     pub fn stream_name(&self, record: &Record<'_>) -> String {

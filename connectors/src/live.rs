@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use epl_compiler::plan::{LATE_STREAM, StreamId};
+use epl_compiler::plan::{LATE_STREAM, LINEAGE, StreamId};
 use epl_compiler::time::{Micros, format_duration, to_millis};
 use epl_compiler::{Plan, Value};
 use timely_epl::Events;
@@ -136,6 +136,7 @@ impl Shared {
                 "line" => Value::Int(late.row.position.line() as i64),
                 "time" => to_millis(late.end).into(),
                 "lateness" => (-to_millis(late.end - late.noticed)).into(),
+                LINEAGE => self.layout.lineage(late.row.position.line()),
                 _ => late.row.text.as_str().into(),
             }
         };

@@ -82,7 +82,7 @@ impl Surveyor {
                         let columns = header.into_iter().flatten().cloned().zip(0..);
                         watched.extend(columns.map(|(name, slot)| Watched { name, slot, usage: None }));
                     }
-                    Origin::Nowhere => {}
+                    Origin::Position | Origin::Nowhere => {}
                 }
             }
             is_hasty &= header.is_some() && !expects_commas && (target.is_declared || watched.is_empty());

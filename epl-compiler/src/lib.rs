@@ -45,6 +45,8 @@ pub struct Options {
     pub only: Option<Vec<String>>,
     /// The zone of dates that name none, or `None` for UTC.
     pub timezone: Option<String>,
+    /// Whether each row gets a column [`plan::LINEAGE`]. Each input then has such a field, for its source to fill.
+    pub lineage: bool,
     /// What is known of the data of each input stream, by name.
     pub observed: BTreeMap<String, Observed>,
 }

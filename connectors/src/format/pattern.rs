@@ -65,7 +65,7 @@ impl LinePattern {
             let range = |&group: &usize| found.get(group).map_or(0..0, |(start, end)| start as u32..end as u32);
             cells.extend(groups.iter().filter(|_| is_match).map(range));
             let (fault, is_passed_over) = ((!is_match).then_some(&*misfit), !is_match && self.known_as.is_none());
-            visit(&mut Record { fault, is_passed_over, ..Record::new(line, text, text, &cells) });
+            visit(&mut Record { fault, is_passed_over, is_padded: true, ..Record::new(line, text, text, &cells) });
         });
     }
 }

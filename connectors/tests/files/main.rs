@@ -2,6 +2,7 @@
 
 mod ambiguity;
 mod large;
+mod lineage;
 mod reading;
 mod writing;
 

@@ -82,8 +82,11 @@ impl Catalog {
         self.by_name.get(name).copied()
     }
 
-    fn add(&mut self, name: &Name, mut stream: plan::Stream, details: Details, options: &Options) -> StreamId {
+    fn add(&mut self, name: &Name, mut stream: plan::Stream, mut details: Details, options: &Options) -> StreamId {
         stream.name.clone_from(&name.text);
+        if options.lineage && super::lineage::add_field(&mut stream) {
+            details.field_spans.push(name.span);
+        }
         stream.intervals =
             stream.input.is_some() && options.observed.get(&name.text).is_some_and(|data| data.intervals);
         self.by_name.insert(name.text.clone(), self.streams.len());
@@ -205,6 +208,7 @@ impl Catalog {
             None => vec![EVERY_FIELD.to_owned()],
         };
         let names = names.into_iter().filter(|name| !ROW_FIELDS.contains(&name.as_str()) && name != plan::STREAM_NAME);
+        let names = names.filter(|name| !options.lineage || name != plan::LINEAGE);
         names.filter_map(|name| Some((name.clone(), self.read(stream, alias, &[&name], span, options).ok()?))).collect()
     }
 }

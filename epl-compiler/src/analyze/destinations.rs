@@ -17,7 +17,7 @@ fn row(query: &Query, into: &ast::Into) -> Vec<Field> {
     row.extend(query.throttle_key.iter().map(|&ty| Field::new("", ty)));
     if let Some(split) = &into.split {
         row.iter_mut()
-            .filter(|field| split.only || field.name == split.field.text)
+            .filter(|field| (split.only && !field.is_lineage) || field.name == split.field.text)
             .for_each(|field| field.name.clear());
         row.push(Field::new(&split.field.text, Type::Int));
     }

@@ -11,6 +11,7 @@ mod calls;
 mod catalog;
 mod destinations;
 mod esper;
+mod lineage;
 mod lookups;
 mod query;
 

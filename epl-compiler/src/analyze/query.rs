@@ -79,6 +79,11 @@ pub(super) fn bind(
         let (conditions, qualifiers) = binder.conditions(syntax.condition.as_ref());
         let mut select: Vec<Expr>;
         (names, select) = binder.select(syntax, negated).into_iter().unzip();
+        if context.options.lineage {
+            binder.reserve_lineage(&names, syntax.span);
+            names.push(plan::LINEAGE.into());
+            select.push(binder.branch_lineage());
+        }
         match &syntax.throttle {
             Some(throttle) if throttle.by.is_empty() => select.extend(partition.iter().map(|key| key[0].clone())),
             Some(throttle) => {
@@ -109,7 +114,12 @@ pub(super) fn bind(
         aliases: syntax.from.iter().map(|alias| alias.name.text.clone()).zip(wires.reads.iter().copied()).collect(),
         branches,
         throttle_key: types.split_off(names.len()),
-        columns: names.into_iter().zip(types).map(|(name, ty)| Field::new(name, ty)).collect(),
+        columns: (names.into_iter().zip(types))
+            .map(|(name, ty)| Field {
+                is_lineage: context.options.lineage && name == plan::LINEAGE,
+                ..Field::new(name, ty)
+            })
+            .collect(),
         throttle: syntax.throttle.as_ref().map(|throttle| throttle.period),
         within: syntax.within.map(|within| within.0),
         batchmode: syntax.batchmode,

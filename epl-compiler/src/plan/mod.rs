@@ -44,6 +44,8 @@ pub const STREAM_NAME: &str = "_stream_";
 pub const ROW_FIELDS: [&str; 3] = [QUERY_NAME, START_TIME, END_TIME];
 /// The name of a map column that holds all the fields of an event whose fields are not known in advance.
 pub const EVERY_FIELD: &str = "*";
+/// With lineage, the list that names the input rows behind an event or a row.
+pub const LINEAGE: &str = "_lineage_";
 /// The built-in stream that has an event for each late row.
 pub const LATE_STREAM: &str = "_late_";
 
@@ -126,6 +128,8 @@ pub struct Field {
     pub ty: Type,
     /// Whether it is declared `TIMESTAMP`: read as a time, and held as milliseconds.
     pub is_timestamp: bool,
+    /// Whether it is the [`LINEAGE`] that the compiler has added, and not a field of the data.
+    pub is_lineage: bool,
     /// For an undeclared field, what the program uses it as. `Double` stands for any number.
     #[serde(skip)]
     pub usage: Option<Type>,
@@ -133,7 +137,7 @@ pub struct Field {
 
 impl Field {
     pub(crate) fn new(name: impl Into<String>, ty: Type) -> Self {
-        Self { name: name.into(), ty, is_timestamp: false, usage: None }
+        Self { name: name.into(), ty, is_timestamp: false, is_lineage: false, usage: None }
     }
 }
 

@@ -38,7 +38,10 @@ pub(super) fn keep_read_fields(plan: &mut Plan, catalog: &Catalog, options: &Opt
 /// A field that no row has is a mistake if there is a header or a similar name. Otherwise it may just be rare.
 fn missing_field(stream: &Stream, column: usize, span: Span, options: &Options) -> Option<Diagnostic> {
     let (data, name) = (options.observed.get(&stream.name)?, &stream.fields[column].name);
-    let names = data.names.as_ref().filter(|_| !data.types.contains_key(name) && name != EVERY_FIELD)?;
+    let names = data
+        .names
+        .as_ref()
+        .filter(|_| !data.types.contains_key(name) && name != EVERY_FIELD && !stream.fields[column].is_lineage)?;
     let unused = || names.iter().map(String::as_str).filter(|known| !data.types.contains_key(*known));
     let message = format!("the data of `{}` has no field `{name}`", stream.name);
     let problem = if data.has_header || nearest_name(name, unused()).is_some() {

@@ -141,7 +141,8 @@ impl Planner {
 
     /// Drops the events of `stream` that equal an earlier one in their times and fields.
     fn equal_events(&self, stream: StreamId) -> Suppress {
-        let key = (0..self.plan.streams[stream].fields.len()).collect();
+        let fields = &self.plan.streams[stream].fields;
+        let key = (0..fields.len()).filter(|&column| !fields[column].is_lineage).collect();
         Suppress { purpose: Purpose::Duplicates, key, by_start: true, passes_nulls: false, span: 0 }
     }
 

@@ -14,6 +14,7 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     Builtin::new(&["length", "size", "len"], &[Any], Int, length),
     Builtin::new(&["contains"], &[Any, Any], Boolean, contains),
     Builtin::new(&["list", "array"], &[Any], List, |a| Ok(a.to_vec().into())).optional(1).variadic().seeing_nulls(),
+    Builtin::new(&["flatten"], &[Any], List, |a| Ok(flatten(a, Vec::new()).into())).variadic().seeing_nulls(),
     Builtin::new(&["keys"], &[Map], List, keys),
     Builtin::new(&["join"], &[List, Text], Text, |a| Ok(present(a.list(0)).join(a.text(1)).into())),
     Builtin::new(&["sort"], &[List], List, |a| Ok(sorted(a.list(0))?.into())),
@@ -25,6 +26,17 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
 
 fn present(items: &[Value]) -> impl Iterator<Item = &Value> {
     items.iter().filter(|item| !item.is_null())
+}
+
+/// Appends the values that are not lists or null, at any depth.
+fn flatten(items: &[Value], flat: Vec<Value>) -> Vec<Value> {
+    present(items).fold(flat, |mut flat, item| match item {
+        Value::List(inner) => flatten(inner, flat),
+        _ => {
+            flat.push(item.clone());
+            flat
+        }
+    })
 }
 
 /// An item or an entry. It is null where there is none, since events of one stream often differ in shape.

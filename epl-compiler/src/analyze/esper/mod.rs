@@ -1,5 +1,6 @@
 //! Checks one Esper statement. It comes out as a plan of its own, still to be given a node.
 
+mod lineage;
 mod membership;
 mod names;
 mod operators;
@@ -55,9 +56,9 @@ pub(super) fn bind(
             "`get_state`, `set_state` and stateful functions are for SODSQL queries",
         ));
     }
-    if let Some(insert) = syntax.insert.as_ref().filter(|insert| ![0, columns.len()].contains(&insert.columns.len())) {
-        let message =
-            format!("this names {} columns, but the statement selects {}", insert.columns.len(), columns.len());
+    let selected = columns.iter().filter(|column| !column.is_lineage).count();
+    if let Some(insert) = syntax.insert.as_ref().filter(|insert| ![0, selected].contains(&insert.columns.len())) {
+        let message = format!("this names {} columns, but the statement selects {selected}", insert.columns.len());
         problems.push(Diagnostic::error(insert.stream.span, message));
     }
     let names = syntax.insert.iter().flat_map(|insert| &insert.columns);
@@ -171,12 +172,12 @@ impl Binder<'_> {
             Source::Stream | Source::Pattern(_) => views[0].window.releases(),
         };
         self.frame().aggregation = Aggregation::Totals(Vec::new(), can_leave);
-        let (names, values): (Vec<String>, Vec<Expr>) = self.columns(select, &source).into_iter().unzip();
+        let (names, mut values): (Vec<String>, Vec<Expr>) = self.columns(select, &source).into_iter().unzip();
         let having = select.having.as_ref().map(|having| self.bind_condition(having));
         self.frame().columns = names.iter().cloned().zip(values.iter().cloned()).collect();
         let order_by: Vec<_> =
             select.order_by.iter().map(|(key, is_descending)| (self.bind(key), *is_descending)).collect();
-        let totals = self.take_totals();
+        let mut totals = self.take_totals();
         let output = select.output.as_ref().map(|(emit, every)| match every {
             esper::Every::Events(count) => (*emit, Every::Events(*count)),
             esper::Every::Period(period) => (*emit, Every::Period(self.constant_period(period))),
@@ -192,7 +193,17 @@ impl Binder<'_> {
             Source::Stream => condition = self.push_into_tap(condition),
             Source::Pattern(_) | Source::Recognize(_) => {}
         }
-        let columns = names.into_iter().zip(&values).map(|(name, value)| Field::new(name, value.ty)).collect();
+        let mut columns: Vec<_> = names.iter().zip(&values).map(|(name, value)| Field::new(name, value.ty)).collect();
+        if self.context.options.lineage {
+            self.reserve_lineage(&names, select.span);
+            columns.push(super::lineage::field());
+            values.push(match (select.is_distinct, is_per_group) {
+                // Rows that are equal must stay so.
+                (true, _) => super::lineage::join(Vec::new()),
+                (_, true) => self.group_lineage(&mut totals, can_leave, select.span),
+                _ => self.tuple_lineage(select.span),
+            });
+        }
         let plan = &mut self.names().plan;
         if let Source::Pattern(nodes) = &mut source {
             // A tag that nothing reads is not kept, which leaves many patterns with a finite number of states.

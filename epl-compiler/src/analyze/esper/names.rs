@@ -232,9 +232,12 @@ impl Binder<'_> {
         let alias = self.alias(event, nth, span);
         match &event.fields {
             Fields::Of(stream) => self.catalog.read_all(*stream, alias, span, self.context.options),
-            Fields::Computed(fields) => {
-                fields.iter().enumerate().map(|(at, f)| (f.name.clone(), Expr::field(alias, at, f.ty))).collect()
-            }
+            Fields::Computed(fields) => fields
+                .iter()
+                .enumerate()
+                .filter(|(_, f)| !f.is_lineage)
+                .map(|(at, f)| (f.name.clone(), Expr::field(alias, at, f.ty)))
+                .collect(),
         }
     }
 

@@ -136,9 +136,13 @@ impl Binder<'_> {
 
         self.frame().events = visible;
         self.frame().aggregation = Aggregation::OverTag(false);
-        let measures: Vec<_> = syntax.measures.iter().map(|measure| self.bind(&measure.0)).collect();
-        let fields =
+        let mut measures: Vec<_> = syntax.measures.iter().map(|measure| self.bind(&measure.0)).collect();
+        let mut fields: Vec<_> =
             syntax.measures.iter().zip(&measures).map(|((_, name), value)| Field::new(&name.text, value.ty)).collect();
+        if self.context.options.lineage {
+            measures.push(self.tuple_lineage(syntax.span));
+            fields.push(crate::analyze::lineage::field());
+        }
         let tag = self.new_tag();
         self.frame().events = vec![Visible { tag, fields: Fields::Computed(fields), ..row }];
         self.frame().aggregation = Aggregation::Forbidden;

@@ -2,6 +2,7 @@
 //! value that has left leaves no trace.
 
 use std::cmp::Ordering;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
 use epl_compiler::Value;
@@ -24,8 +25,11 @@ pub(crate) fn total_order(a: &Value, b: &Value) -> Ordering {
 struct Ordered(Value);
 
 impl Ord for Ordered {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        total_order(&self.0, &other.0)
+        let of_doubles =
+            if let (Value::Double(a), Value::Double(b)) = (&self.0, &other.0) { a.partial_cmp(b) } else { None };
+        of_doubles.unwrap_or_else(|| total_order(&self.0, &other.0))
     }
 }
 
@@ -52,14 +56,14 @@ struct Multiset {
 impl Multiset {
     /// Puts a value in or takes it out. Returns how many of it there are then, or `None` if it was not there.
     fn change(&mut self, value: &Value, enters: bool) -> Option<u64> {
-        let key = Ordered(value.clone());
-        let count = if enters { self.counts.entry(key.clone()).or_default() } else { self.counts.get_mut(&key)? };
+        let mut entry = match self.counts.entry(Ordered(value.clone())) {
+            Entry::Occupied(entry) => entry,
+            vacant if enters => vacant.insert_entry(0),
+            _ => return None,
+        };
+        let count = entry.get_mut();
         (*count, self.len) = if enters { (*count + 1, self.len + 1) } else { (*count - 1, self.len - 1) };
-        let count = *count;
-        if count == 0 {
-            self.counts.remove(&key);
-        }
-        Some(count)
+        Some(if *count == 0 { entry.remove() } else { *count })
     }
 
     fn extreme(&self, greatest: bool) -> Option<&Value> {
@@ -98,6 +102,16 @@ pub(crate) struct Sliding {
 }
 
 impl Sliding {
+    /// Roughly how many values it stands for. It reads across the state, which brings that into the cache.
+    pub fn weight(&self) -> usize {
+        let own = match &self.kept {
+            Kept::Sums(sums, _) => (sums.count + sums.others) as usize + usize::from(sums.ints != 0),
+            Kept::Values(values) => values.len as usize,
+            _ => 1,
+        };
+        own + usize::from(self.distinct.is_some())
+    }
+
     pub fn new(total: &Total) -> Self {
         use TotalFunction::*;
         let kept = match total.function {

@@ -38,38 +38,56 @@ fn tagged(tag: u8, bits: u64) -> View {
     View::of_bits(u128::from(tag) | u128::from(length) << 8 | u128::from(bits) << 16, 2 + length as usize)
 }
 
-pub(crate) fn encode(value: &Value, bytes: &mut Vec<u8>) {
+/// Where a key is written.
+pub(crate) trait Bytes {
+    fn add(&mut self, bytes: &[u8]);
+}
+
+impl Bytes for Vec<u8> {
+    fn add(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+impl Bytes for smallvec::SmallVec<[u8; 16]> {
+    #[inline]
+    fn add(&mut self, bytes: &[u8]) {
+        self.extend(bytes.iter().copied());
+    }
+}
+
+pub(crate) fn encode(value: &Value, bytes: &mut impl Bytes) {
     match value {
-        Value::Null => bytes.push(NULL),
-        Value::Boolean(boolean) => bytes.extend([BOOLEAN, u8::from(*boolean)]),
-        Value::Int(int) => bytes.extend_from_slice(tagged(INT, *int as u64).inline_bytes()),
+        Value::Null => bytes.add(&[NULL]),
+        Value::Boolean(boolean) => bytes.add(&[BOOLEAN, u8::from(*boolean)]),
+        Value::Int(int) => bytes.add(tagged(INT, *int as u64).inline_bytes()),
         Value::Double(double) => {
             let key = whole(*double).map_or(tagged(DOUBLE, double.to_bits()), |int| tagged(INT, int as u64));
-            bytes.extend_from_slice(key.inline_bytes());
+            bytes.add(key.inline_bytes());
         }
-        Value::Text(text) => bytes.extend_from_slice(text.as_bytes()),
+        Value::Text(text) => bytes.add(text.as_bytes()),
         Value::List(items) => {
-            bytes.push(LIST);
+            bytes.add(&[LIST]);
             items.iter().for_each(|value| encode_part(value, bytes));
-            bytes.push(CLOSE);
+            bytes.add(&[CLOSE]);
         }
         Value::Map(entries) => {
             let mut entries: Vec<_> = entries.iter().collect();
             entries.sort_by_key(|entry| &entry.0);
-            bytes.push(MAP);
+            bytes.add(&[MAP]);
             for (name, value) in entries {
                 encode_part(&Value::Text(name.clone()), bytes);
                 encode_part(value, bytes);
             }
-            bytes.push(CLOSE);
+            bytes.add(&[CLOSE]);
         }
     }
 }
 
 /// Appends one of the several values that make a key.
-pub(crate) fn encode_part(value: &Value, bytes: &mut Vec<u8>) {
+pub(crate) fn encode_part(value: &Value, bytes: &mut impl Bytes) {
     encode(value, bytes);
-    bytes.push(SEPARATOR);
+    bytes.add(&[SEPARATOR]);
 }
 
 /// Appends the key of one cell.

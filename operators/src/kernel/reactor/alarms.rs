@@ -27,9 +27,9 @@ pub(super) enum Wake {
 pub(super) type Rank = [u64; 2];
 
 pub(super) fn rank(key: &[Value]) -> Rank {
-    let mut bytes = Vec::new();
+    let mut bytes = Key::new();
     key.iter().for_each(|part| key::encode_part(part, &mut bytes));
-    [u64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))), key::stable_hash(&bytes)]
+    [u64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))), key::stable_hash(&bytes[..])]
 }
 
 /// When a timer fires, and for whom.

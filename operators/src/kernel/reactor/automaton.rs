@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
 use super::tuple::{Env, Facts, Key, Row, Tuple};
+use super::warm::Warm;
 use crate::data::key::stable_hash;
 
 const NONE: u32 = u32::MAX;
@@ -75,6 +76,13 @@ pub(super) struct Run<'a, 't> {
     pub facts: &'a Facts<'a>,
     pub alarms: &'a mut Alarms<'t>,
     pub matches: SmallVec<[Tuple; 1]>,
+}
+
+impl Warm for Automaton {
+    fn warm(&self) -> usize {
+        let instances = self.instances.iter().take(6).map(|instance| instance.tuple.len() + instance.node as usize);
+        instances.sum::<usize>() + self.waiting.first_key_value().map_or(0, |(wait, _)| wait.0 as usize)
+    }
 }
 
 impl Automaton {

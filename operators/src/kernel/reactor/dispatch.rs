@@ -9,12 +9,13 @@ use smallvec::SmallVec;
 use super::alarms::{Alarms, Appointment, Timers, Wake, rank};
 use super::automaton::{Automaton, Run};
 use super::delivery::{Cause, Delivery};
-use super::event::Event;
+use super::event::{Event, column};
 use super::flat::{States, Transition};
 use super::partitions::{OWN, Partitions};
 use super::statement::{Given, Reaction, State, Stimulus};
 use super::tuple::Facts;
-use crate::data::{Place, root};
+use super::warm::AHEAD;
+use crate::data::{Batch, Place, root};
 use crate::kernel::Context;
 use crate::notice::Rejection;
 
@@ -28,6 +29,23 @@ pub(super) struct Listener {
     transitions: Vec<Transition>,
 }
 
+impl Listener {
+    /// It is unknown for what is no state of the table.
+    #[inline]
+    fn transition(&self, state: u32, symbol: u8) -> Transition {
+        let entry = (state as usize) << self.taps.len() | usize::from(symbol);
+        self.transitions.get(entry).copied().unwrap_or(Transition::UNKNOWN)
+    }
+}
+
+/// What is worked out for one audience for a whole batch.
+pub(super) struct Prepared {
+    /// The slot of each event.
+    pub slots: Vec<u32>,
+    /// For each listener, the symbol of each event.
+    pub symbols: Vec<Vec<u8>>,
+}
+
 /// One scope's interest in one feed.
 pub(super) struct Audience {
     pub scope: usize,
@@ -35,6 +53,8 @@ pub(super) struct Audience {
     pub key: Option<usize>,
     registers: Vec<usize>,
     pub listeners: Vec<Listener>,
+    /// Whether all its statements are tables, in a context that takes every event of the feed.
+    pub can_coast: bool,
 }
 
 /// What is kept for a statement across partitions.
@@ -70,11 +90,16 @@ pub(super) fn audiences(plan: &reactor::Reactor, inputs: usize) -> Vec<Vec<Audie
             (&plan.scopes[scope], members.filter_map(listener).collect::<Vec<_>>());
         let registers: Vec<usize> = (0..registers.len()).filter(|&at| registers[at].0.input == input).collect();
         let key = keys.iter().position(|key| key.tap.input == input);
+        let takes_all = key.is_some_and(|key| keys[key].tap.test.is_none())
+            && registers.iter().all(|&at| plan.scopes[scope].registers[at].0.test.is_none());
+        let are_tables =
+            !listeners.is_empty() && listeners.iter().all(|one| States::suit(&plan.statements[one.statement]));
         (key.is_some() || !registers.is_empty() || !listeners.is_empty()).then_some(Audience {
             scope,
             key,
             registers,
             listeners,
+            can_coast: takes_all && are_tables,
         })
     };
     (0..inputs).map(|input| (0..plan.scopes.len()).filter_map(|scope| audience(input, scope)).collect()).collect()
@@ -142,6 +167,40 @@ impl Dispatcher {
         self.end_if_idle(audience.scope, turn);
     }
 
+    /// Takes the events at `rows` for as long as they only move tables on. Returns how many it took.
+    #[inline(never)]
+    pub fn coast(
+        &mut self,
+        audience: &Audience,
+        plan: &reactor::Reactor,
+        (events, Prepared { slots, symbols }): (&Batch, &Prepared),
+        rows: impl Iterator<Item = usize>,
+    ) -> usize {
+        let (partitions, registers) = (&mut self.scopes[audience.scope], &plan.scopes[audience.scope].registers);
+        let lanes: SmallVec<[_; 8]> =
+            audience.listeners.iter().zip(symbols).map(|(listener, symbols)| (listener, &symbols[..])).collect();
+        let columns: SmallVec<[_; 2]> =
+            audience.registers.iter().map(|&at| (at, &events.columns[column(&registers[at].1)])).collect();
+        let (lanes, columns, mut taken) = (&lanes[..], &columns[..], 0);
+        let steps = &mut SmallVec::<[u32; 8]>::from_elem(0, lanes.len())[..];
+        for row in rows {
+            let (slot, mut matches) = (slots[row], 0);
+            let first_cell = partitions.cell(slot, 0);
+            let flat = &mut partitions.flat[first_cell..];
+            for ((listener, symbols), step) in lanes.iter().zip(&mut *steps) {
+                let transition = listener.transition(flat[listener.position], symbols[row]);
+                (*step, matches) = (transition.next, matches | transition.matches);
+            }
+            if matches != 0 {
+                break;
+            }
+            lanes.iter().zip(&*steps).for_each(|((listener, _), &step)| flat[listener.position] = step);
+            columns.iter().for_each(|(register, column)| partitions.copy_to_register(slot, *register, column, row));
+            taken += 1;
+        }
+        taken
+    }
+
     fn unkeyed_event(
         &mut self,
         audience: &mut Audience,
@@ -175,7 +234,7 @@ impl Dispatcher {
     #[inline]
     fn end_if_idle(&mut self, scope: usize, turn: Turn<'_>) {
         let (plan, partitions) = (&turn.plan.scopes[scope], &mut self.scopes[scope]);
-        if is_implied(plan) && partitions.states[partitions.cell(turn.slot, 0)].is_none() {
+        if is_implied(plan) && !partitions.has_state(partitions.cell(turn.slot, 0)) {
             partitions.end(turn.slot);
         }
     }
@@ -234,8 +293,8 @@ impl Dispatcher {
                 }
                 continue;
             }
-            match listener.transitions.get((*state as usize) << listener.taps.len() | usize::from(symbol)) {
-                Some(&Transition { next, matches: 0 }) => *state = next,
+            match listener.transition(*state, symbol) {
+                Transition { next, matches: 0 } => *state = next,
                 _ => self.step_table(listener, event, symbol, turn, context),
             }
         }
@@ -266,7 +325,7 @@ impl Dispatcher {
                 matches,
             };
             if transition.next == OWN {
-                self.scopes[plan.scope].states[cell].get_or_insert_with(|| Box::new(State::new(plan))).adopt(after);
+                self.scopes[plan.scope].state_mut(cell).get_or_insert_with(|| Box::new(State::new(plan))).adopt(after);
             } else {
                 listener.transitions[entry] = transition;
             }
@@ -314,6 +373,16 @@ impl Dispatcher {
         self.end_if_idle(scope, turn);
     }
 
+    /// Reads the state of the partitions whose timers come next.
+    pub fn warm_timers(&self, plan: &reactor::Reactor) {
+        let scope = |appointment: &Appointment| plan.statements[appointment.statement as usize].scope;
+        let next: SmallVec<[&Appointment; AHEAD]> = self.timers.iter().take(AHEAD).map(|timer| &timer.0).collect();
+        for run in next.chunk_by(|a, b| scope(a) == scope(b)) {
+            self.scopes[scope(run[0])]
+                .warm(&run.iter().map(|appointment| appointment.slot).collect::<SmallVec<[u32; AHEAD]>>(), false);
+        }
+    }
+
     /// Has the statements with no key start when the run does.
     pub fn schedule_start(&mut self, plan: &reactor::Reactor, time: Micros) {
         let first = plan.statements.iter().position(|statement| plan.scopes[statement.scope].keys.is_empty());
@@ -333,10 +402,9 @@ impl Dispatcher {
         let (plan, shared, now) = (&reactor.statements[index], &mut self.statements[index], cause.place.time);
         let (partitions, is_implied) = (&mut self.scopes[plan.scope], is_implied(&reactor.scopes[plan.scope]));
         let cell = partitions.cell(slot, shared.position);
-        let mut state = partitions.states[cell]
-            .take()
-            .or_else(|| shared.spare.take())
-            .unwrap_or_else(|| Box::new(State::new(plan)));
+        partitions.recent = slot;
+        let mut state =
+            partitions.take_state(cell).or_else(|| shared.spare.take()).unwrap_or_else(|| Box::new(State::new(plan)));
         let key = partitions.key(slot);
         let facts =
             Facts { plan, now, key, registers: partitions.registers(slot), subselects: &[], failures: &self.failures };
@@ -353,7 +421,7 @@ impl Dispatcher {
             &facts,
             (context.plan, &context.plan.nodes[context.node]),
         );
-        let home = if state.is_blank(is_implied) { &mut shared.spare } else { &mut partitions.states[cell] };
+        let home = if state.is_blank(is_implied) { &mut shared.spare } else { partitions.state_mut(cell) };
         *home = Some(state);
         let rejection =
             |text| Rejection { query: Some(plan.query), ..Rejection::new(cause.place, Some(context.node), text) };

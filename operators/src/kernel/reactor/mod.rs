@@ -10,6 +10,7 @@ mod delivery;
 mod dispatch;
 mod event;
 mod flat;
+mod key_map;
 mod pairs;
 mod partitions;
 mod recognize;
@@ -17,6 +18,7 @@ mod results;
 mod statement;
 mod subselect;
 mod tuple;
+mod warm;
 mod window;
 
 use std::sync::Arc;
@@ -29,10 +31,11 @@ use serde::{Deserialize, Serialize};
 use self::alarms::{Appointment, Wake};
 use self::automaton::Automaton;
 use self::delivery::{Cause, Inner};
-use self::dispatch::{Audience, Dispatcher, Turn};
+use self::dispatch::{Audience, Dispatcher, Prepared, Turn};
 use self::event::{Event, column, symbols};
 use self::partitions::Saved;
 use self::statement::State;
+use self::warm::AHEAD;
 use super::{Context, Kernel};
 use crate::data::key::Keys;
 use crate::data::{Batch, Place, root};
@@ -52,8 +55,10 @@ struct Loaded {
     input: usize,
     events: Batch,
     next: usize,
-    /// For each audience, the slot of each event and, for each listener, its symbol.
-    prepared: Vec<(Vec<u32>, Vec<Vec<u8>>)>,
+    /// The first event whose partition has not been read ahead.
+    warmed: usize,
+    /// For each audience.
+    prepared: Vec<Prepared>,
 }
 
 /// Partitions and timers are saved by key, since slots are one worker's own.
@@ -84,16 +89,32 @@ impl Reactor {
             .filter(|(other, _)| *other != at)
             .map(|(_, other)| other.events.end_times()[other.next]);
         let stop = heads.fold(until, Micros::min);
-        let Loaded { input, events, next, prepared } = &mut loaded[at];
+        let Loaded { input, events, next, warmed, prepared } = &mut loaded[at];
+        let times = events.end_times();
         loop {
+            if *next == *warmed {
+                *warmed = times.len().min(*next + AHEAD);
+                for (audience, Prepared { slots, .. }) in audiences[*input].iter().zip(&*prepared) {
+                    dispatcher.scopes[audience.scope]
+                        .warm(slots.get(*next..*warmed).unwrap_or_default(), audience.can_coast);
+                }
+            }
+            if let [audience @ Audience { can_coast: true, .. }] = &audiences[*input][..]
+                && dispatcher.delivery.inner.is_empty()
+            {
+                // The last event before the stop is left, so that each turn of the loop has one.
+                let stop = dispatcher.timers.first().map_or(stop, |timer| timer.0.time.min(stop));
+                let rows = (*next..*warmed - 1).take_while(|row| times[row + 1] < stop);
+                *next += dispatcher.coast(audience, plan, (events, &prepared[0]), rows);
+            }
             let (row, event) = (*next, Event::stored(*input, events, *next));
             let cause = Cause { place: events.ends.get(row), rank: None, steps: None };
-            for (audience, (slots, symbols)) in audiences[*input].iter_mut().zip(&*prepared) {
+            for (audience, Prepared { slots, symbols }) in audiences[*input].iter_mut().zip(&*prepared) {
                 let turn = Turn { plan, cause, slot: slots.get(row).copied().unwrap_or(0) };
                 dispatcher.event(audience, &event, turn, |listener, _| symbols[listener][row], context);
             }
             *next += 1;
-            let Some(&time) = events.end_times().get(*next) else { return drop(loaded.remove(at)) };
+            let Some(&time) = times.get(*next) else { return drop(loaded.remove(at)) };
             let has_timer = dispatcher.timers.first().is_some_and(|timer| timer.0.time <= time);
             if time >= stop || has_timer || !dispatcher.delivery.inner.is_empty() || dispatcher.delivery.rows > ROOM {
                 return;
@@ -138,13 +159,13 @@ impl Kernel for Reactor {
             let slots = parts.map(|parts| {
                 self.dispatcher.scopes[audience.scope].slots(&Keys::of(&events.columns, &parts, events.len()))
             });
-            (
-                slots.unwrap_or_default(),
-                audience.listeners.iter().map(|listener| symbols(&events, &listener.taps)).collect(),
-            )
+            Prepared {
+                slots: slots.unwrap_or_default(),
+                symbols: audience.listeners.iter().map(|listener| symbols(&events, &listener.taps)).collect(),
+            }
         };
         let prepared = self.audiences[input].iter().map(prepare).collect();
-        self.loaded.push(Loaded { input, events, next: 0, prepared });
+        self.loaded.push(Loaded { input, events, next: 0, warmed: 0, prepared });
     }
 
     fn run(&mut self, until: Micros, context: &mut Context<'_>) -> (Batch, Micros) {
@@ -167,6 +188,9 @@ impl Kernel for Reactor {
             now = time;
             match next {
                 Next::Timer => {
+                    if timers_fired % AHEAD == 0 {
+                        self.dispatcher.warm_timers(&self.plan);
+                    }
                     timers_fired += 1;
                     self.dispatcher.fire(&self.plan, context);
                 }

@@ -5,8 +5,9 @@ use epl_compiler::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::statement::State;
+use super::warm::{self, Warm};
 use crate::data::key::{Dictionary, Keys};
-use crate::data::{Column, Rows};
+use crate::data::{Cells, Column, Rows};
 
 /// In place of a state of a pattern's table: the partition has not begun.
 const VACANT: u32 = u32::MAX;
@@ -22,9 +23,11 @@ pub(super) struct Partitions {
     keys: Vec<Value>,
     registers: Vec<Value>,
     pub flat: Vec<u32>,
-    /// `None` where it is as good as new.
-    pub states: Vec<Option<Box<State>>>,
+    /// `None` where it is as good as new. It ends at the last cell that has had one, since most tables never do.
+    states: Vec<Option<Box<State>>>,
     live: usize,
+    /// The slot of the last reaction. What a statement makes for another usually has the same key.
+    pub recent: u32,
     /// The slots that have been given out since the vacant ones were last taken back.
     interned: usize,
 }
@@ -50,6 +53,7 @@ impl Partitions {
             flat: Vec::new(),
             states: Vec::new(),
             live: 0,
+            recent: 0,
             interned: 0,
         }
     }
@@ -62,12 +66,14 @@ impl Partitions {
         self.keys.resize(count * self.key_width, Value::Null);
         self.registers.resize(count * self.register_count, Value::Null);
         self.flat.resize(count * self.statements, VACANT);
-        self.states.resize_with(count * self.statements, || None);
         self.interned += keys.len();
         slots
     }
 
     pub fn slot(&mut self, key: &[Value]) -> u32 {
+        if self.live > 0 && self.has_begun(self.recent) && self.key(self.recent) == key {
+            return self.recent;
+        }
         let columns: Vec<Column> = key.iter().map(|part| Column::from_values(Type::Any, [part.clone()])).collect();
         self.slots(&Keys::new(&columns.iter().collect::<Vec<_>>(), 1))[0]
     }
@@ -99,6 +105,23 @@ impl Partitions {
         self.live -= 1;
     }
 
+    pub fn has_state(&self, cell: usize) -> bool {
+        self.state(cell).is_some()
+    }
+
+    fn state(&self, cell: usize) -> Option<&State> {
+        self.states.get(cell)?.as_deref()
+    }
+
+    pub fn take_state(&mut self, cell: usize) -> Option<Box<State>> {
+        self.states.get_mut(cell)?.take()
+    }
+
+    pub fn state_mut(&mut self, cell: usize) -> &mut Option<Box<State>> {
+        self.states.resize_with(self.states.len().max(cell + 1), || None);
+        &mut self.states[cell]
+    }
+
     pub fn key(&self, slot: u32) -> &[Value] {
         &self.keys[slot as usize * self.key_width..][..self.key_width]
     }
@@ -112,6 +135,16 @@ impl Partitions {
         self.registers[slot as usize * self.register_count + register] = value;
     }
 
+    /// Sets a register from a cell. A number replaces a number in place, which is much quicker.
+    #[inline(always)]
+    pub fn copy_to_register(&mut self, slot: u32, register: usize, column: &Column, row: usize) {
+        match (&mut self.registers[slot as usize * self.register_count + register], column.cells()) {
+            (Value::Double(held), Cells::Double(cells)) if !column.is_null(row) => *held = cells[row],
+            (Value::Int(held), Cells::Int(cells)) if !column.is_null(row) => *held = cells[row],
+            _ => self.set_register(slot, register, column.get(row)),
+        }
+    }
+
     /// Takes back the slots of partitions that are not under way, once enough events have come to pay for it.
     pub fn sweep(&mut self) {
         if self.key_width > 0
@@ -123,9 +156,26 @@ impl Partitions {
         }
     }
 
+    /// Reads the state of some partitions, which are about to get an event or a timer. Tables need only the first step.
+    #[inline]
+    pub fn warm(&self, slots: &[u32], are_tables: bool) {
+        if self.live < warm::FEWEST_PARTITIONS {
+            return;
+        }
+        let is_set = |values: &[Value]| usize::from(values.first().is_some_and(Value::is_null));
+        warm::keep(slots.iter().map(|&slot| self.flat[self.cell(slot, 0)] as usize + is_set(self.registers(slot))));
+        if !are_tables {
+            let states =
+                slots.iter().flat_map(|&slot| self.cell(slot, 0)..self.cell(slot + 1, 0)).map(|cell| self.state(cell));
+            warm::keep(slots.iter().map(|&slot| is_set(self.key(slot))));
+            warm::keep(states.clone().flatten().map(|state| state.size()));
+            warm::keep(states.flatten().map(|state| state.warm()));
+        }
+    }
+
     pub fn save(&self, slot: u32) -> Saved<&State> {
         let cells = self.cell(slot, 0)..self.cell(slot + 1, 0);
-        let states = self.states[cells.clone()].iter().map(Option::as_deref).collect();
+        let states = cells.clone().map(|cell| self.state(cell)).collect();
         Saved {
             key: self.key(slot).to_vec(),
             registers: self.registers(slot).to_vec(),
@@ -145,7 +195,10 @@ impl Partitions {
             .for_each(|(at, value)| self.set_register(slot, at, value));
         for (position, (flat, state)) in saved.flat.into_iter().zip(saved.states).take(self.statements).enumerate() {
             let cell = self.cell(slot, position);
-            (self.flat[cell], self.states[cell]) = (flat, state.map(Box::new));
+            self.flat[cell] = flat;
+            if let Some(state) = state {
+                *self.state_mut(cell) = Some(Box::new(state));
+            }
         }
     }
 }

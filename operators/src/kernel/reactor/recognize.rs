@@ -5,12 +5,14 @@ use std::collections::VecDeque;
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Instruction, Recognize, Skip, Tag};
 use epl_compiler::time::Micros;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
+use super::key_map::KeyMap;
 use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
+use super::warm::Warm;
 
 /// A stretch of one partition's rows, and which variable took each.
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,7 +50,7 @@ struct Partition {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Recognizer {
-    partitions: HashMap<Key, Partition>,
+    partitions: KeyMap<Partition>,
     /// The times that matches wait for.
     deadlines: HashSet<Micros>,
 }
@@ -111,12 +113,15 @@ impl Partition {
         follow(&plan.program, 0, &mut starts);
         let fresh =
             Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: SmallVec::new() };
-        let attempts =
-            std::mem::take(&mut self.attempts).into_iter().chain(starts.into_iter().map(|at| (at, fresh.clone())));
+        let mut attempts: SmallVec<[(usize, Stretch); 4]> = self.attempts.drain(..).collect();
+        attempts.extend(starts.into_iter().map(|at| (at, fresh.clone())));
         // Of two attempts in one state that nothing can tell apart from here on, the less preferred never matters.
         let start_matters =
             plan.skip != Skip::PastLastRow || plan.interval.is_some() || facts.plan.views[0].window.releases();
         let (mut states, mut matches) = (HashSet::default(), Vec::new());
+        // An attempt that is alone at its instruction has no equal.
+        let mut crowds: SmallVec<[u8; 32]> = SmallVec::from_elem(0, plan.program.len());
+        attempts.iter().for_each(|attempt| crowds[attempt.0] = crowds[attempt.0].saturating_add(1));
         for (at, mut stretch) in attempts {
             let Instruction::Take(variable) = plan.program[at] else { continue };
             let remembered = self.tuple(plan, &stretch, |variable| plan.variables[variable].is_remembered);
@@ -127,9 +132,13 @@ impl Partition {
                 Some(run) => run.1 += 1,
                 None => stretch.runs.push((variable as u32, 1)),
             }
-            let read: SmallVec<[_; 2]> =
-                stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect();
-            if !plan.all_matches && !states.insert((at, start_matters.then_some(stretch.first), read)) {
+            let read = || -> SmallVec<[_; 2]> {
+                stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect()
+            };
+            if !plan.all_matches
+                && crowds[at] > 1
+                && !states.insert((at, start_matters.then_some(stretch.first), read()))
+            {
                 continue;
             }
             let mut reached = SmallVec::new();
@@ -174,6 +183,15 @@ impl Partition {
     }
 }
 
+impl Warm for Recognizer {
+    fn warm(&self) -> usize {
+        self.partitions.first().map_or(0, |Partition { rows, attempts, .. }| {
+            let ends = rows.front().map(|row| &row.1).warm() + rows.back().map(|row| &row.1).warm();
+            ends + attempts.iter().take(4).map(|attempt| attempt.1.runs.len()).sum::<usize>()
+        })
+    }
+}
+
 impl Recognizer {
     pub fn is_blank(&self) -> bool {
         self.partitions.is_empty() && self.deadlines.is_empty()
@@ -187,15 +205,11 @@ impl Recognizer {
         found: &mut Delta,
         action: impl FnOnce(&mut Partition) -> Vec<Stretch>,
     ) {
-        let mut entry = match self.partitions.entry(key) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry,
-            vacant => vacant.insert_entry(Partition::default()),
-        };
-        let partition = entry.get_mut();
+        let partition = self.partitions.get_or_insert_with(&key, Partition::default);
         let matches = action(partition);
         found.entered.extend(matches.iter().filter_map(|stretch| partition.measure(plan, stretch, facts)));
         if !partition.tidy(plan) {
-            entry.remove();
+            self.partitions.remove(&key);
         }
     }
 

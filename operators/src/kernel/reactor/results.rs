@@ -3,12 +3,13 @@
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Emit, Every, Selector, Shape, Statement};
 use epl_compiler::time::Micros;
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
+use super::key_map::KeyMap;
 use super::tuple::{Delta, Env, Facts, Item, Key, Tuple};
+use super::warm::Warm;
 use crate::aggregate::sliding::Sliding;
 
 /// All that a row is made from. `select` waits until the row is given, since it may read the clock.
@@ -101,39 +102,37 @@ struct Pace {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Results {
-    /// The group with the empty key, which is the only one of most statements.
-    only: Option<Group>,
-    groups: HashMap<Key, Group>,
+    groups: KeyMap<Group>,
     updates: u64,
     pace: Option<Box<Pace>>,
 }
 
+impl Warm for Results {
+    fn warm(&self) -> usize {
+        let totals = |group: &Group| group.totals.iter().map(Sliding::weight).sum::<usize>();
+        self.groups.first().map_or(0, |group| group.latest.warm() + totals(group)) + usize::from(self.pace.is_some())
+    }
+}
+
 impl Results {
     pub fn is_blank(&self) -> bool {
-        self.only.is_none() && self.groups.is_empty() && self.pace.is_none()
+        self.groups.is_empty() && self.pace.is_none()
     }
 
     /// Forgets the totals, as a unidirectional join does after each event.
     pub fn reset_totals(&mut self, plan: &Statement) {
-        for group in self.only.iter_mut().chain(self.groups.values_mut()) {
+        self.groups.retain(|group| {
             (group.totals, group.members) = (plan.totals.iter().map(Sliding::new).collect(), 0);
-        }
-        self.groups.retain(|_, group| group.pace.is_some());
+            group.pace.is_some()
+        });
     }
 
     fn group(&mut self, key: &Key, plan: &Statement, born: (u64, usize)) -> &mut Group {
-        if key.is_empty() {
-            return self.only.get_or_insert_with(|| Group::new(plan, born));
-        } else if !self.groups.contains_key(key) {
-            self.groups.insert(key.clone(), Group::new(plan, born));
-        }
-        self.groups.get_mut(key).expect("it was just inserted")
+        self.groups.get_or_insert_with(key, || Group::new(plan, born))
     }
 
     fn drop_if_spent(&mut self, key: &Key, plan: &Statement) {
-        if key.is_empty() {
-            self.only.take_if(|group| group.is_spent(plan));
-        } else if self.groups.get(key).is_some_and(|group| group.is_spent(plan)) {
+        if self.groups.get(key).is_some_and(|group| group.is_spent(plan)) {
             self.groups.remove(key);
         }
     }
@@ -311,7 +310,7 @@ impl Results {
     }
 
     fn all_groups(&self) -> Vec<&Group> {
-        let mut groups: Vec<&Group> = self.only.iter().chain(self.groups.values()).collect();
+        let mut groups: Vec<&Group> = self.groups.values().collect();
         groups.sort_by_key(|group| group.born);
         groups
     }

@@ -16,6 +16,7 @@ use super::recognize::Recognizer;
 use super::results::{Candidate, Candidates, Results};
 use super::subselect::SubselectState;
 use super::tuple::{Delta, Facts, Item, Row, Tuple};
+use super::warm::Warm;
 use super::window::ViewState;
 use crate::aggregate::sliding::total_order;
 
@@ -57,11 +58,27 @@ pub(super) struct Reaction<'a, 't> {
     pub given: &'a mut Given,
 }
 
+impl Warm for State {
+    fn warm(&self) -> usize {
+        let Main { views, automaton, recognizer, results } = &self.main;
+        let views = views.iter().chain(self.subselects.iter().map(|subselect| &subselect.view));
+        views.map(Warm::warm).sum::<usize>()
+            + automaton.as_deref().warm()
+            + recognizer.as_deref().warm()
+            + results.warm()
+    }
+}
+
 impl State {
     pub fn new(plan: &Statement) -> Self {
         let views = (plan.subselects.len()..plan.views.len()).map(|_| ViewState::default()).collect();
         let subselects = plan.subselects.iter().map(|_| SubselectState::default()).collect();
         Self { subselects, main: Main { views, automaton: None, recognizer: None, results: Results::default() } }
+    }
+
+    /// Reads across the state itself, without following a pointer.
+    pub fn size(&self) -> usize {
+        self.subselects.len() + self.main.views.len() + usize::from(self.main.results.is_blank())
     }
 
     /// Hands it a pattern that has outgrown its table.

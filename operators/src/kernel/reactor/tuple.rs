@@ -19,7 +19,7 @@ pub(super) type Row = Rc<[Value]>;
 /// Events, each under its tag, in the order in which they were matched.
 pub(super) type Tuple = SmallVec<[(Tag, Row); 2]>;
 /// Some values, as bytes that are equal exactly if the values are.
-pub(super) type Key = Vec<u8>;
+pub(super) type Key = SmallVec<[u8; 16]>;
 
 /// A tuple that has entered a window.
 #[derive(Clone, Serialize, Deserialize)]

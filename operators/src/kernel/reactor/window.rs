@@ -10,7 +10,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::alarms::{Alarms, Wake};
+use super::key_map::KeyMap;
 use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
+use super::warm::Warm;
 
 /// One window: the view's only one, or that of one key under `groupwin`.
 #[derive(Default, Serialize, Deserialize)]
@@ -140,9 +142,19 @@ pub(super) struct ViewState {
 struct Extras {
     groups: HashMap<Key, Held>,
     /// The tuples that have entered and not left, by key and in order of arrival.
-    index: HashMap<Key, VecDeque<Item>>,
+    index: KeyMap<VecDeque<Item>>,
     /// The latest arrivals, newest first, for `prior`.
     history: VecDeque<Tuple>,
+}
+
+impl Warm for ViewState {
+    fn warm(&self) -> usize {
+        let indexed = self.extras.as_ref().and_then(|extras| extras.index.first()?.front());
+        let (oldest, newest) = (self.only.queue.front(), self.only.queue.back());
+        oldest.map(|entry| &entry.1.tuple).warm()
+            + newest.map_or(0, |entry| entry.1.tuple.len())
+            + indexed.map_or(0, |item| item.tuple.len())
+    }
 }
 
 impl ViewState {
@@ -249,15 +261,14 @@ impl ViewState {
             delta.entered.iter().map(|item| (item, true)).chain(delta.left.iter().map(|item| (item, false)))
         {
             let (key, false) = facts.of(&item.tuple).key(parts) else { continue };
-            let std::collections::hash_map::Entry::Occupied(mut entry) = index.entry(key.clone()) else {
-                index.extend(enters.then(|| (key, VecDeque::from([item.clone()]))));
-                continue;
-            };
-            match (entry.get().binary_search_by_key(&item.id, |held| held.id), enters) {
-                (Err(at), true) => entry.get_mut().insert(at, item.clone()),
-                (Ok(_), false) if entry.get().len() == 1 => _ = entry.remove(),
-                (Ok(at), false) => _ = entry.get_mut().remove(at),
+            let items = index.get_or_insert_with(&key, || VecDeque::with_capacity(1));
+            match (items.binary_search_by_key(&item.id, |held| held.id), enters) {
+                (Err(at), true) => items.insert(at, item.clone()),
+                (Ok(at), false) => _ = items.remove(at),
                 _ => {}
+            }
+            if items.is_empty() {
+                index.remove(&key);
             }
         }
     }

@@ -184,3 +184,10 @@ fn a_snapshot_holds_all_the_state_of_each_case() {
     });
     assert!(restarted.count() > 600);
 }
+
+#[test]
+fn a_repeating_timer_whose_period_turns_out_to_be_zero_is_rejected() {
+    let finished = run(&format!("{SCHEMA} select a.v as r from pattern [a=A(v = 0) -> every timer:interval(a.v)]"));
+    assert!(finished.stderr.contains("a timer that repeats must have a period above zero"), "{}", finished.stderr);
+    assert_eq!(finished.stdout, "");
+}

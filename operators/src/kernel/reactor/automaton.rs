@@ -199,6 +199,7 @@ impl<'a> Run<'a, '_> {
 
     fn start(&mut self, node: usize, parent: u32, tuple: Tuple) {
         let PatternNode { operator, children, .. } = &self.nodes[node];
+        let would_spin = matches!(operator, Operator::Interval(_)) && self.starts_again_at_once(parent);
         let automaton = &mut *self.automaton;
         automaton.serial += 1;
         let (serial, id) = (automaton.serial, automaton.free.pop().unwrap_or(automaton.instances.len() as u32));
@@ -213,6 +214,9 @@ impl<'a> Run<'a, '_> {
             due.map_or(Memory::None, |due| Memory::Timer(self.alarms.set(due, Wake::Pattern(serial, id)), 0))
         };
         let after = |period: &Expr| match env.value(period).as_double() {
+            Some(micros) if would_spin && micros < 0.5 => {
+                self.facts.settle(Err("a timer that repeats must have a period above zero".into())).as_int()
+            }
             Some(micros) => Some(self.facts.now.saturating_add(micros.round() as Micros)),
             None => self.facts.settle(Err("a timer's period is null".into())).as_int(),
         };
@@ -272,6 +276,15 @@ impl<'a> Run<'a, '_> {
                 }
             }
         }
+    }
+
+    /// Whether a match of a new child of `parent` would start that child again, with no event in between.
+    fn starts_again_at_once(&self, parent: u32) -> bool {
+        let instance = |id: u32| self.automaton.instances.get(id as usize);
+        std::iter::successors(instance(parent), |child| instance(child.parent))
+            .map(|ancestor| (&self.nodes[ancestor.node as usize].operator, ancestor.is_restarting))
+            .take_while(|(operator, _)| !matches!(operator, Operator::FollowedBy))
+            .any(|(operator, is_restarting)| is_restarting && !matches!(operator, Operator::Repeat(_, Some(_))))
     }
 
     fn start_child(&mut self, id: u32, position: usize) {

@@ -28,7 +28,7 @@ impl Display for Plan {
                 group.iter().try_for_each(|&node| NodeText { plan: self, node: &self.nodes[node] }.fmt(f))?;
             }
         }
-        Ok(())
+        self.write_sharing(f)
     }
 }
 

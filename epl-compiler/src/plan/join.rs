@@ -117,6 +117,8 @@ pub struct Table {
     pub is_required: bool,
     /// Times at which an event is likely to surprise the query's author, and so is counted.
     pub watches: Vec<Watch>,
+    /// In the join of a [`Family`](super::Family), the column that says which variant an event is for.
+    pub variant: Option<usize>,
 }
 
 /// Between two ticks, a window holds either all the events or none, so only their aggregates are kept.

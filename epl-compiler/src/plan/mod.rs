@@ -13,11 +13,13 @@ mod explain_reactor;
 mod join;
 mod notation;
 pub mod reactor;
+mod sharing;
 
 use serde::Serialize;
 
 pub use cron::Cron;
 pub use join::*;
+pub use sharing::*;
 
 use crate::expr::Expr;
 use crate::time::Micros;
@@ -62,6 +64,8 @@ pub struct Plan {
     pub nodes: Vec<Node>,
     /// The nodes in groups. Events only move from a stage to itself or to a later one.
     pub stages: Vec<Stage>,
+    /// The feeds and nodes that run together.
+    pub sharing: Sharing,
 }
 
 impl Plan {

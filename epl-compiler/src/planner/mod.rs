@@ -11,6 +11,7 @@ mod lookups;
 mod reactor;
 mod routing;
 mod search;
+mod sharing;
 mod stages;
 mod tables;
 mod timing;
@@ -69,6 +70,7 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
     let Planner { mut plan, key_columns, .. } = planner;
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
+    plan.sharing = sharing::plan(&plan);
     plan
 }
 

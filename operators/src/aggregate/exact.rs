@@ -70,26 +70,20 @@ impl ExactSum {
     }
 
     /// Each sum takes the next so many of `terms`. Gives its value before each, unless one spills.
-    ///
-    /// The runs are short and their lengths unpredictable, so this is one loop over all terms, with no branch.
     pub fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64]) -> Option<Vec<f64>> {
-        // For each term, the parts that the sum starts again from, and a mask that clears those that it had.
-        let (mut restarts, mut first) = (vec![(0.0, 0.0, u64::MAX); terms.len()], 0);
+        let (mut values, mut first, mut spilt) = (vec![0.0; terms.len()], 0, 0);
         for (sum, length) in runs {
-            restarts[first] = sum.spill.is_empty().then_some((sum.high, sum.low, 0))?;
+            let (mut high, mut low) = sum.spill.is_empty().then_some((sum.high, sum.low))?;
+            for (value, &term) in values[first..first + length].iter_mut().zip(&terms[first..]) {
+                let (lost, rest);
+                *value = high + low;
+                (high, lost) = two_sum(high, term);
+                (low, rest) = two_sum(low, lost);
+                spilt |= rest.to_bits();
+            }
             first += length;
         }
-        let (mut values, mut high, mut low, mut spilt) = (vec![0.0; terms.len()], 0.0, 0.0, 0);
-        for ((value, &term), &(new_high, new_low, mask)) in values.iter_mut().zip(terms).zip(&restarts) {
-            let pick = |old: f64, new: f64| f64::from_bits(old.to_bits() & mask | new.to_bits());
-            let (start_high, start_low, lost, rest);
-            (start_high, start_low) = (pick(high, new_high), pick(low, new_low));
-            *value = start_high + start_low;
-            (high, lost) = two_sum(start_high, term);
-            (low, rest) = two_sum(start_low, lost);
-            spilt |= rest.abs().to_bits();
-        }
-        (spilt == 0).then_some(values)
+        (f64::from_bits(spilt) == 0.0).then_some(values)
     }
 
     /// The sample standard deviation of `count` terms that have this sum, and whose squares have the sum `squares`.

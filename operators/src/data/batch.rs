@@ -5,7 +5,7 @@ use epl_compiler::plan::Edge;
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Places, Position, Rows};
+use super::{Cells, Column, Places, Position, Rows};
 
 /// Events with the same fields. Operators exchange these, and timely's timestamp is only a bound on their times.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,6 +85,11 @@ impl Batch {
     #[inline]
     pub(crate) fn places(&self, edge: Edge) -> &Places {
         self.starts.as_ref().filter(|_| edge == Edge::Start).unwrap_or(&self.ends)
+    }
+
+    /// The numbers in `column`, if there is one. They say which variant of a family each event is for.
+    pub(crate) fn variants(&self, column: Option<usize>) -> Option<&[i64]> {
+        if let Cells::Int(variants) = self.columns.get(column?)?.cells() { Some(variants) } else { None }
     }
 
     /// The number of events that end before `time`, in a batch that is in order.

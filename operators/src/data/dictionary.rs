@@ -9,6 +9,7 @@ use foldhash::quality::RandomState;
 
 use super::Rows;
 use super::key::{Keys, NO_SLOT};
+use super::text::View;
 
 /// A short key's view, or a long key's hash and [`LONG`].
 type Words = (u64, u64);
@@ -17,9 +18,13 @@ type Words = (u64, u64);
 const LONG: u64 = u64::MAX;
 const VACANT: Words = (0, u64::MAX - 1);
 
-/// The table has at least this many cells for each key.
-const SPARSENESS: usize = 4;
 const FEWEST_CELLS: usize = 16;
+
+/// Four cells for each key, and more while they all fit in the fastest cache.
+#[inline]
+fn wanted_cells(keys: usize) -> usize {
+    (16 * keys).clamp(FEWEST_CELLS, 4096).max(4 * keys)
+}
 
 pub(crate) struct Dictionary {
     /// Slots, by linear probing. Its length is a power of two.
@@ -32,12 +37,22 @@ pub(crate) struct Dictionary {
     free: Vec<u32>,
     slots: usize,
     hasher: RandomState,
+    /// Random, so that no input can be made to collide.
+    seeds: Words,
+}
+
+/// The first cell to try for a key. The high bits of a second product make up for the patterns in the first.
+#[inline(always)]
+fn home(words: Words, seeds: Words, cells: usize) -> usize {
+    let product = u128::from(words.0 ^ seeds.0) * u128::from(words.1 ^ seeds.1);
+    ((product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize & (cells - 1)
 }
 
 impl Default for Dictionary {
     fn default() -> Self {
         let (table, hasher) = (vec![NO_SLOT; FEWEST_CELLS], RandomState::default());
-        Self { table, keys: Vec::new(), long: Vec::new(), free: Vec::new(), slots: 0, hasher }
+        let seeds = (hasher.hash_one(0), hasher.hash_one(1));
+        Self { table, keys: Vec::new(), long: Vec::new(), free: Vec::new(), slots: 0, hasher, seeds }
     }
 }
 
@@ -50,20 +65,37 @@ impl Dictionary {
     /// Appends the slot of each of `rows` to `slots`. A new key gets a free slot, or else the next one.
     pub fn intern(&mut self, keys: &Keys<'_>, rows: &Rows<'_>, slots: &mut Vec<u32>) {
         let first = slots.len();
-        slots.resize(first + rows.len(), NO_SLOT);
-        let views = keys.views();
-        for (at, slot) in slots[first..].iter_mut().enumerate() {
+        match rows {
+            Rows::Range(range) => self.glance(keys.views()[range.clone()].iter(), slots),
+            Rows::Picked(rows) => self.glance(rows.iter().map(|&row| &keys.views()[row as usize]), slots),
+        }
+        for (at, slot) in slots[first..].iter_mut().enumerate().filter(|(_, slot)| **slot == NO_SLOT) {
             let row = rows.get(at);
-            let words = self.words(views[row].short_words(), keys, row);
+            let words = self.words(keys.views()[row].short_words(), keys, row);
             *slot = self.probe(words, keys, row).unwrap_or_else(|cell| self.insert(cell, words, keys, row));
         }
     }
 
+    /// Appends the slot of each short key that is in its first cell, and `NO_SLOT` for the others. It does not branch,
+    /// so its cache misses overlap, and it leaves the cells warm for those that need a second look.
+    #[inline(always)]
+    fn glance<'a>(&self, views: impl Iterator<Item = &'a View>, slots: &mut Vec<u32>) {
+        let Some(last) = self.keys.len().checked_sub(1) else { return slots.extend(views.map(|_| NO_SLOT)) };
+        let (table, keys, seeds) = (&self.table[..], &self.keys[..=last], self.seeds);
+        slots.extend(views.map(move |view| {
+            let words = view.words();
+            let slot = table[home(words, seeds, table.len())];
+            let held = keys[last.min(slot as usize)];
+            std::hint::select_unpredictable((held.0 ^ words.0) | (held.1 ^ words.1) == 0, slot, NO_SLOT)
+        }));
+    }
+
     /// The slot of each key. Null equals nothing, so a key with a null has none.
     pub fn find(&self, keys: &Keys<'_>) -> Vec<u32> {
-        let mut slots = vec![NO_SLOT; keys.len()];
-        for (row, (slot, view)) in slots.iter_mut().zip(keys.views()).enumerate() {
-            *slot = self.probe(self.words(view.short_words(), keys, row), keys, row).unwrap_or(NO_SLOT);
+        let mut slots = Vec::new();
+        self.glance(keys.views().iter(), &mut slots);
+        for (row, slot) in slots.iter_mut().enumerate().filter(|(_, slot)| **slot == NO_SLOT) {
+            *slot = self.probe(self.words(keys.views()[row].short_words(), keys, row), keys, row).unwrap_or(NO_SLOT);
         }
         keys.null_rows().iter().for_each(|&row| slots[row] = NO_SLOT);
         slots
@@ -79,15 +111,10 @@ impl Dictionary {
         self.hasher.hash_one(keys.get(row))
     }
 
-    #[inline(always)]
-    fn home(&self, words: Words) -> usize {
-        self.hasher.hash_one(words) as usize & (self.table.len() - 1)
-    }
-
     /// The key's slot, or else the empty cell where it belongs.
     #[inline(always)]
     fn probe(&self, words: Words, keys: &Keys<'_>, row: usize) -> Result<u32, usize> {
-        let mut cell = self.home(words);
+        let mut cell = home(words, self.seeds, self.table.len());
         loop {
             let slot = self.table[cell];
             let Some(&held) = self.keys.get(slot as usize) else { return Err(cell) };
@@ -110,7 +137,7 @@ impl Dictionary {
             self.long[slot as usize] = keys.get(row).into();
         }
         (self.table[cell], self.slots) = (slot, self.slots.max(self.keys.len()));
-        if SPARSENESS * self.len() > self.table.len() {
+        if wanted_cells(self.len()) > self.table.len() {
             self.rebuild(self.len());
         }
         slot
@@ -123,9 +150,9 @@ impl Dictionary {
     /// Makes the table anew, with room for `keys` keys.
     #[inline(never)]
     fn rebuild(&mut self, keys: usize) {
-        self.table = vec![NO_SLOT; (SPARSENESS * keys).next_power_of_two().max(FEWEST_CELLS)];
+        self.table = vec![NO_SLOT; wanted_cells(keys).next_power_of_two()];
         for (slot, &words) in self.keys.iter().enumerate().filter(|(_, words)| **words != VACANT) {
-            let mut cell = self.home(words);
+            let mut cell = home(words, self.seeds, self.table.len());
             while self.table[cell] != NO_SLOT {
                 cell = (cell + 1) & (self.table.len() - 1);
             }
@@ -158,7 +185,8 @@ impl Dictionary {
         self.keys.shrink_to(FEWEST_CELLS + 2 * before);
         (self.long, self.free, self.slots) = (Vec::new(), Vec::new(), 0);
         // Where many keys and few take turns, the table should not have to grow again each time.
-        self.rebuild(before.max(self.table.len() / (2 * SPARSENESS)));
+        let cells = wanted_cells(before).next_power_of_two().max(self.table.len() / 2);
+        self.table = vec![NO_SLOT; cells];
     }
 }
 

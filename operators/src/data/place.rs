@@ -234,10 +234,13 @@ impl Places {
                     self.words.extend_from_slice(&from.words[first..from.tail_ends[range.end - 1]]);
                     self.tail_ends.extend(from.tail_ends[range.clone()].iter().map(|end| end - first + base));
                 }
-                _ => rows.for_each(|row| {
-                    self.words.extend_from_slice(from.tail(row));
-                    self.tail_ends.push(self.words.len());
-                }),
+                _ => {
+                    self.words.reserve(from.words.len().div_ceil(from.len()) * rows.len().min(from.len()));
+                    rows.for_each(|row| {
+                        from.get(row).write_tail(&mut self.words);
+                        self.tail_ends.push(self.words.len());
+                    });
+                }
             }
         }
         rows.copy(&from.times, &mut self.times);
@@ -254,6 +257,15 @@ impl Places {
         }
         drop_front(&mut self.times, count);
         drop_front(&mut self.roots, count);
+    }
+
+    /// Makes derived events those of the query at `statement`.
+    pub fn set_statement(&mut self, statement: u32) {
+        let mut first = 0;
+        for &end in &self.tail_ends {
+            self.words[first] = self.words[first] >> 32 << 32 | u64::from(statement);
+            first = end;
+        }
     }
 
     /// The number of words in the longest tail.
@@ -296,6 +308,10 @@ impl Places {
         const DEEP: usize = 64;
         if keyed.len() <= FEW || word == DEEP {
             return keyed.sort_by(|a, b| self.compare(a.1 as usize, b.1 as usize));
+        }
+        // The copies of an event for several variants have one place.
+        if word >= 2 && keyed.iter().all(|entry| self.tail(entry.1 as usize).len() <= word - 2) {
+            return;
         }
         for (key, row) in keyed.iter_mut() {
             *key = match word {

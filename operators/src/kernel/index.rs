@@ -9,7 +9,7 @@ use std::ops::Range;
 use epl_compiler::time::Micros;
 
 use crate::data::key::NO_SLOT;
-use crate::data::times_rise;
+use crate::data::{self, gather, times_rise};
 
 /// The positions from `start` up to `end` of an index, all in the list of one key. They hold until it is changed.
 #[derive(Clone, Copy)]
@@ -173,8 +173,6 @@ impl Index {
     }
 
     /// Moves each position towards its limit, past the events whose time `is_before` its bound.
-    ///
-    /// All the bisections take a step together, with no branch, so that their cache misses overlap.
     #[inline(always)]
     fn skip(
         &self,
@@ -184,28 +182,70 @@ impl Index {
         bounds: &[Micros],
         is_before: impl Fn(Micros, Micros) -> bool,
     ) {
-        let lengths = positions.iter().zip(limits).fold(0, |bits, (position, limit)| bits | (limit - position));
-        if lengths == 0 {
-            return;
+        if levels(positions, limits) <= 2 {
+            return self.bisect(positions, limits, times, bounds, is_before);
         }
-        // The bounds are mostly close together, and then so are the few times that have to be read: any row
-        // outside them is on the same side of every bound as the nearest one.
+        // The bounds are mostly close together. An event whose row is outside them needs no look at its time.
         let (least, greatest) = bounds.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &x| (a.min(x), b.max(x)));
-        let first = times.partition_point(|&time| time < least).saturating_sub(1);
-        let last = times.partition_point(|&time| time <= greatest).min(times.len() - 1);
-        let (arena, base) = (&self.arena[..], self.base);
-        let mut rows = vec![0; positions.len()];
-        for step in (0..=lengths.ilog2()).rev().map(|level| 1 << level) {
-            for ((row, position), limit) in rows.iter_mut().zip(&*positions).zip(limits) {
-                *row = arena[position.wrapping_add(step).min(*limit).saturating_sub(1) as usize];
+        let [first, last] = [least, greatest].map(|bound| times.partition_point(|&time| is_before(time, bound)) as i32);
+        let mut limits = limits.to_vec();
+        for (position, limit) in positions.iter_mut().zip(&mut limits) {
+            let length = *limit - *position;
+            if let Some(numbers) = self.arena[*position as usize..].first_chunk().filter(|_| length as usize <= SHORT) {
+                let (sure, possible) = count_below(numbers, length as usize, self.base, first, last);
+                (*position, *limit) = (*position + sure, *position + possible);
             }
-            for (((position, &limit), &bound), row) in positions.iter_mut().zip(limits).zip(bounds).zip(&rows) {
-                let time = times[(row.wrapping_sub(base) as usize).max(first).min(last)];
-                *position =
-                    select_unpredictable(is_before(time, bound), position.wrapping_add(step).min(limit), *position);
+        }
+        let open = data::positions(positions.iter().zip(&limits).map(|(position, limit)| position < limit));
+        let mut moved = gather(positions, &open);
+        self.bisect(&mut moved, &gather(&limits, &open), times, &gather(bounds, &open), is_before);
+        open.iter().zip(moved).for_each(|(&at, position)| positions[at as usize] = position);
+    }
+
+    /// Does what `skip` does. All the bisections take a step together, with no branch, so that their cache misses overlap.
+    #[inline(always)]
+    fn bisect(
+        &self,
+        positions: &mut [u32],
+        limits: &[u32],
+        times: &[Micros],
+        bounds: &[Micros],
+        is_before: impl Fn(Micros, Micros) -> bool,
+    ) {
+        let (arena, base) = (&self.arena[..], self.base);
+        for step in (0..levels(positions, limits)).rev().map(|level| 1 << level) {
+            for ((position, &limit), &bound) in positions.iter_mut().zip(limits).zip(bounds) {
+                let next = select_unpredictable(step < limit - *position, position.wrapping_add(step), limit);
+                // A bisection that has ended reads any time, and stays where it is.
+                let row = arena[next.saturating_sub(1) as usize].wrapping_sub(base) as usize;
+                *position = select_unpredictable(
+                    is_before(times[select_unpredictable(*position < limit, row, 0)], bound),
+                    next,
+                    *position,
+                );
             }
         }
     }
+}
+
+/// The steps that the longest of some bisections takes.
+fn levels(positions: &[u32], limits: &[u32]) -> u32 {
+    let lengths = positions.iter().zip(limits).fold(0, |bits, (position, limit)| bits | (limit - position));
+    u32::BITS - lengths.leading_zeros()
+}
+
+/// A list this short is quicker to count through, several rows to an instruction, than to bisect.
+const SHORT: usize = 16;
+
+/// How many of the first `length` rows are below `first`, and how many are below `last`.
+#[inline(always)]
+fn count_below(numbers: &[u32; SHORT], length: usize, base: u32, first: i32, last: i32) -> (u32, u32) {
+    /// From `SHORT - length` on, it makes the rows past `length` as great as can be.
+    const PADDING: [[u32; SHORT]; 2] = [[0; SHORT], [u32::MAX; SHORT]];
+    let padding = &PADDING.as_flattened()[SHORT - length..][..SHORT];
+    let rows: [i32; SHORT] = std::array::from_fn(|at| (numbers[at].wrapping_sub(base) | padding[at]) as i32 & i32::MAX);
+    let count = |bound: i32| rows.iter().map(|&row| row.wrapping_sub(bound) as u32 >> 31).sum();
+    (count(first), count(last))
 }
 
 impl List {

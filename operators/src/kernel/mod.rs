@@ -29,6 +29,8 @@ pub(crate) struct Context<'a> {
     /// The end of the run's first event.
     pub first_event: Micros,
     pub tally: &'a mut Tally,
+    /// If the node leads a family, the tally of each variant.
+    pub variants: &'a mut [Tally],
     pub rejections: &'a mut Vec<Rejection>,
     /// Rows for just one of the node's outputs, with its index. A kernel that runs several queries gives its rows
     /// this way, and returns none.
@@ -36,6 +38,10 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub fn tally_of(&mut self, variant: Option<i64>) -> &mut Tally {
+        variant.map_or(&mut *self.tally, |variant| &mut self.variants[variant as usize])
+    }
+
     /// Whether this worker counts the events of a feed. Those that every worker gets are counted by one.
     pub fn counts(&self, input: usize) -> bool {
         self.is_first_worker
@@ -67,9 +73,15 @@ pub(crate) trait Kernel {
     fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()>;
 }
 
+/// The join that a node runs: that of its family, if it leads one.
+pub(crate) fn join_of(plan: &Plan, node: NodeId) -> Option<&plan::Join> {
+    let plan::Kernel::Join(own) = &plan.nodes[node].kernel else { return None };
+    Some(plan.sharing.families.get(&node).map_or(own, |family| &family.join))
+}
+
 pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
     match &plan.nodes[node].kernel {
-        plan::Kernel::Join(join) => Box::new(join::Join::new(Arc::new(join.clone()))),
+        plan::Kernel::Join(join) => Box::new(join::Join::new(Arc::new(join_of(plan, node).unwrap_or(join).clone()))),
         plan::Kernel::Reactor(reactor) => {
             Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len()))
         }

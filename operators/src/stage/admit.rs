@@ -8,6 +8,7 @@ use epl_compiler::plan::{Stream, StreamId};
 use epl_compiler::time::{self, Micros, format_duration};
 
 use super::clock::Seen;
+use super::dispatch::Sender;
 use super::{Outbox, Worker};
 use crate::data::{Batch, Rows, positions};
 use crate::notice::Rejection;
@@ -63,8 +64,8 @@ impl Events {
             events =
                 Cow::Owned(sound.take(&Rows::Picked(&positions(sound.end_times().iter().map(|&end| end <= latest)))));
         }
-        for &feed in stream.flatten().iter().flat_map(|stream| &stream.readers) {
-            outbox.send(plan, feed, &events, worker);
+        if let Some(id) = self.stream.filter(|_| stream.flatten().is_some()) {
+            outbox.send(plan, id, &events, Sender { worker, stage: None, skipped: None });
         }
         // A table is usually filled long before the first event, and must not start the timers then.
         Some(if stream.flatten().is_some_and(Stream::is_table) { Seen { first: Micros::MAX, ..seen } } else { seen })

@@ -1,17 +1,22 @@
 //! A stage: nodes that run together on one worker, with no exchange between them. It is free of timely types.
 //!
-//! Each node has its own queues and cursor. A pass gives every node one bounded step, and a run ends when its
+//! Each node has its own queues and cursor. A pass gives every node that has work one bounded step, and a run ends when its
 //! fuel does, so a stage never holds its worker for long. A node's rows are in event order; rows of different
 //! nodes are not ordered with each other.
 
 mod admit;
+mod agenda;
 mod clock;
+mod dispatch;
+mod family;
 mod insert;
 mod node;
 mod reorder;
 mod scan;
+mod select;
 mod ticks;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use epl_compiler::Plan;
@@ -21,13 +26,15 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::admit::Events;
+use self::agenda::Agenda;
 pub use self::clock::Until;
 pub(crate) use self::clock::{Clock, Reading, Seen};
+use self::dispatch::{Dispatcher, Sender};
 use self::node::Node;
 pub(crate) use self::node::NodeSnapshot;
 pub(crate) use self::reorder::Reorder;
-use self::scan::Scan;
 use crate::data::Batch;
+use crate::kernel::BEGINNING;
 use crate::notice::{Notice, Rejection, Tally};
 
 /// About how many events and rows a stage handles before it lets other operators run.
@@ -58,21 +65,19 @@ pub(crate) struct Packet {
     pub events: Batch,
 }
 
-/// What leaves a stage.
+/// What leaves a stage. One outbox serves one plan.
 #[derive(Default)]
 pub(crate) struct Outbox {
     pub packets: Vec<Packet>,
     pub matches: Vec<Matches>,
     pub rejections: Vec<Rejection>,
     tallies: Vec<Tally>,
+    /// Events for the feeds of the stage that made them.
+    local: Vec<(FeedId, Batch)>,
+    dispatcher: Dispatcher,
 }
 
 impl Outbox {
-    fn send(&mut self, plan: &Plan, feed: FeedId, events: &Batch, from: Worker) {
-        let mut scan = Scan { events, node: plan.feeds[feed].node, rejections: &mut self.rejections };
-        scan.route(&plan.feeds[feed], from, |worker, events| self.packets.push(Packet { worker, feed, events }));
-    }
-
     pub fn take_notices(&mut self) -> Vec<Notice> {
         self.rejections.drain(..).map(Notice::Rejected).chain(self.tallies.drain(..).map(Notice::Tally)).collect()
     }
@@ -86,28 +91,55 @@ struct Run<'a> {
     first_event: Micros,
 }
 
+/// How far the nodes can go in one pass.
+#[derive(Clone, Copy)]
+struct Bounds {
+    horizon: Micros,
+    /// The time before which no node that sleeps will make a row.
+    sleepers: Micros,
+}
+
 pub(crate) struct Stage {
     plan: Arc<Plan>,
     index: usize,
     worker: Worker,
-    /// In the order of the plan's groups.
+    /// In the order of the plan's groups. A family has only its leader here.
     nodes: Vec<Node>,
-    position_of: HashMap<NodeId, usize>,
+    /// The positions of each group's nodes.
+    groups: Vec<Range<usize>>,
+    /// The group of the node that runs each of the plan's, and its position.
+    seats: HashMap<NodeId, (usize, usize)>,
+    agenda: Agenda,
+    /// Every node has made its rows before this, although the cursor of one that sleeps may not say so.
+    reached: Micros,
     /// Set when the run has begun.
     first_event: Option<Micros>,
 }
 
 impl Stage {
     pub fn new(plan: Arc<Plan>, index: usize, worker: Worker) -> Self {
-        let nodes: Vec<Node> =
-            plan.stages[index].groups.iter().flatten().map(|&id| Node::new(&plan, id, worker)).collect();
-        let position_of = nodes.iter().enumerate().map(|(position, node)| (node.id, position)).collect();
-        Self { plan, index, worker, nodes, position_of, first_event: None }
+        let (mut nodes, mut groups, mut seats) = (Vec::new(), Vec::new(), HashMap::default());
+        for group in &plan.stages[index].groups {
+            if seats.contains_key(&group[0]) {
+                continue;
+            }
+            for &id in group {
+                let family =
+                    plan.sharing.families.get(&id).into_iter().flat_map(|family| family.variants.iter().flatten());
+                seats.extend(family.chain([&id]).map(|&member| (member, (groups.len(), nodes.len()))));
+                nodes.push(Node::new(&plan, id, worker));
+            }
+            groups.push(nodes.len() - group.len()..nodes.len());
+        }
+        let agenda = Agenda::new(groups.len());
+        Self { plan, index, worker, nodes, groups, seats, agenda, reached: BEGINNING, first_event: None }
     }
 
     pub fn receive(&mut self, feed: FeedId, events: Batch) {
         let node = self.plan.feeds[feed].node;
-        self.nodes[self.position_of[&node]].push(feed - self.plan.nodes[node].feeds[0], events);
+        let (group, position) = self.seats[&node];
+        self.agenda.wake(group);
+        self.nodes[position].push(feed - self.plan.nodes[node].feeds[0], events);
     }
 
     /// Works towards the clock's horizon until the fuel runs out. Returns the time before which all rows are out.
@@ -117,34 +149,45 @@ impl Stage {
         if self.first_event.replace(reading.first_event).is_none() {
             self.nodes.iter_mut().for_each(|node| node.start_timers(&plan, run.worker, run.first_event));
         }
-        let mut spent = 0;
-        loop {
-            let cursor = self.nodes.iter().map(|node| node.cursor).fold(reading.horizon, Micros::min);
-            if cursor == reading.horizon || spent >= FUEL {
-                return cursor;
-            }
-            let mut first = 0;
-            for group in &plan.stages[self.index].groups {
-                let members = first..first + group.len();
-                first = members.end;
+        let (horizon, mut spent) = (reading.horizon, 0);
+        self.agenda.wake_before(horizon);
+        while self.reached < horizon && spent < FUEL {
+            // A group's writers come before it, so one that sleeps is as far as the slowest group passed so far.
+            let (mut bounds, mut next) = (Bounds { horizon, sleepers: horizon }, 0);
+            while let Some(group) = self.agenda.next_awake(next) {
+                let members = self.groups[group].clone();
                 // A cycle with nothing in it jumps to its next work, rather than going round once for each delay.
-                let next_work = |node: &Node| node.next_work().min(self.limit(node, group, reading.horizon));
-                let quiet_until = self.nodes[members.clone()].iter().map(next_work).fold(reading.horizon, Micros::min);
+                let next_work = |node: &Node| node.next_work().min(self.limit(node, Some(group), bounds));
+                let quiet_until = self.nodes[members.clone()].iter().map(next_work).fold(horizon, Micros::min);
                 self.nodes[members.clone()].iter_mut().for_each(|node| node.skip_to(quiet_until));
-                spent += members.map(|position| self.step(position, reading.horizon, run, outbox)).sum::<u64>();
+                spent += members.clone().map(|position| self.step(position, bounds, run, outbox)).sum::<u64>();
+                let nodes = self.nodes[members].iter();
+                let cursor = nodes.clone().map(|node| node.cursor).fold(horizon, Micros::min);
+                if cursor == horizon {
+                    self.agenda.sleep(group, nodes.map(Node::next_work).fold(Micros::MAX, Micros::min));
+                }
+                (bounds.sleepers, next) = (bounds.sleepers.min(cursor), group + 1);
             }
+            self.reached = self.reached.max(bounds.sleepers);
         }
+        self.reached.min(horizon)
     }
 
-    /// The time before which no more events will reach `node`, leaving aside the writers in `ignored`.
-    fn limit(&self, node: &Node, ignored: &[NodeId], horizon: Micros) -> Micros {
-        let writers = self.plan.nodes[node.id].writers.iter().filter(|(writer, _)| !ignored.contains(writer));
-        writers.map(|(writer, delay)| self.nodes[self.position_of[writer]].cursor + delay).fold(horizon, Micros::min)
+    /// The time before which no more events will reach `node`, leaving aside the writers in the group `ignored`.
+    fn limit(&self, node: &Node, ignored: Option<usize>, bounds: Bounds) -> Micros {
+        let arrival = |&(writer, delay): &(NodeId, Micros)| match self.seats[&writer] {
+            (group, _) if Some(group) == ignored => Micros::MAX,
+            (group, position) if self.agenda.is_asleep(group) => {
+                self.nodes[position].cursor.max(bounds.sleepers) + delay
+            }
+            (_, position) => self.nodes[position].cursor + delay,
+        };
+        self.plan.nodes[node.id].writers.iter().map(arrival).fold(bounds.horizon, Micros::min)
     }
 
     /// Gives one node a step, and delivers its rows. Returns the fuel spent.
-    fn step(&mut self, position: usize, horizon: Micros, run: Run<'_>, outbox: &mut Outbox) -> u64 {
-        let limit = self.limit(&self.nodes[position], &[], horizon);
+    fn step(&mut self, position: usize, bounds: Bounds, run: Run<'_>, outbox: &mut Outbox) -> u64 {
+        let limit = self.limit(&self.nodes[position], None, bounds);
         let node = &mut self.nodes[position];
         if limit <= node.cursor {
             return 0;
@@ -152,31 +195,41 @@ impl Stage {
         let (id, work_before) = (node.id, node.tally.events + node.tally.rows);
         let rows = node.step(limit, run, &mut outbox.rejections);
         let spent = STEP_COST + node.tally.events + node.tally.rows - work_before;
+        if let Some(family) = run.plan.sharing.families.get(&id) {
+            let mut counts = std::mem::take(&mut node.counts);
+            counts.split(run.plan, family, rows, |member, rows| {
+                self.deliver((position, member), &run.plan.nodes[member].outputs, rows, run, outbox);
+            });
+            self.nodes[position].counts = counts;
+            return spent;
+        }
         let outputs = &run.plan.nodes[id].outputs;
         for (output, rows) in std::mem::take(&mut node.directed) {
-            self.deliver(position, &outputs[output..=output], rows, run, outbox);
+            self.deliver((position, id), &outputs[output..=output], rows, run, outbox);
         }
-        self.deliver(position, outputs, rows, run, outbox);
+        self.deliver((position, id), outputs, rows, run, outbox);
         spent
     }
 
-    fn deliver(&mut self, position: usize, outputs: &[Output], mut rows: Batch, run: Run<'_>, outbox: &mut Outbox) {
+    /// Gives `outputs` the rows that the node at `position` has made for the plan's node `id`.
+    fn deliver(
+        &mut self,
+        (position, id): (usize, NodeId),
+        outputs: &[Output],
+        mut rows: Batch,
+        run: Run<'_>,
+        outbox: &mut Outbox,
+    ) {
         if rows.is_empty() {
             return;
         }
-        let id = self.nodes[position].id;
         for output in outputs {
             let Output::Insert(insert) = output else { continue };
             let events = insert::events(insert, &rows, id, &mut outbox.rejections);
-            for feed in run.plan.readers(id, insert).filter(|_| !events.is_empty()) {
-                let reader = run.plan.feeds[feed].node;
-                if run.plan.nodes[reader].stage == self.index {
-                    let mut scan = Scan { events: &events, node: reader, rejections: &mut outbox.rejections };
-                    self.receive(feed, scan.local(&run.plan.feeds[feed]));
-                } else {
-                    outbox.send(run.plan, feed, &events, run.worker);
-                }
-            }
+            let sender =
+                Sender { worker: run.worker, stage: Some(self.index), skipped: insert.delay.is_none().then_some(id) };
+            outbox.send(run.plan, insert.stream, &events, sender);
+            outbox.local.drain(..).for_each(|(feed, events)| self.receive(feed, events));
         }
         if let Some(&Output::Print(query)) = outputs.iter().find(|output| matches!(output, Output::Print(_))) {
             rows.columns.truncate(run.plan.queries[query].columns.len());
@@ -194,10 +247,14 @@ impl Stage {
     /// Reports what each node has done, and what it was still waiting for.
     pub fn finish(&mut self, outbox: &mut Outbox) {
         for node in &mut self.nodes {
+            node.skip_to(self.reached);
             if let Some(first_event) = self.first_event {
                 node.count_pending(Run { plan: &self.plan, worker: self.worker, first_event });
             }
-            outbox.tallies.push(node.tally.clone());
+            match self.plan.sharing.families.get(&node.id) {
+                Some(family) => outbox.tallies.extend(node.counts.tallies(&self.plan, family, &node.tally)),
+                None => outbox.tallies.push(node.tally.clone()),
+            }
         }
     }
 

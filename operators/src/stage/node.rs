@@ -5,6 +5,7 @@ use epl_compiler::plan::{self, NodeId, Route};
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
+use super::family::Counts;
 use super::reorder::Reorder;
 use super::scan::Scan;
 use super::ticks::Ticker;
@@ -36,6 +37,7 @@ pub(super) struct Node {
     /// Every row that ends before this has been made.
     pub cursor: Micros,
     pub tally: Tally,
+    pub counts: Counts,
     /// The rows of the last step that are for one output only.
     pub directed: Vec<(usize, Batch)>,
 }
@@ -71,6 +73,7 @@ impl Node {
             loaded: BEGINNING,
             cursor: BEGINNING,
             tally: Tally { node: id, worker: worker.index, ..Tally::default() },
+            counts: Counts::new(plan.sharing.families.get(&id)),
             directed: Vec::new(),
         }
     }
@@ -118,7 +121,7 @@ impl Node {
             }
             self.load(limit, run, rejections);
         }
-        let mut context = context(run, self.id, (&mut self.tally, &mut self.directed), rejections);
+        let mut context = context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), rejections);
         let (rows, reached) = self.kernel.run(self.loaded, &mut context);
         self.cursor = self.cursor.max(reached);
         context.tally.rows += context.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len()) as u64;
@@ -137,7 +140,9 @@ impl Node {
         for (input, ticker) in self.tickers.iter_mut().filter(|_| makes_ticks) {
             let feed = &run.plan.feeds[run.plan.nodes[self.id].feeds[*input]];
             let ticks = ticker.take_before(until, feed.stream, &run.plan.streams[feed.stream]);
-            Scan { events: &ticks, node: self.id, rejections }.route(feed, run.worker, |worker, share| {
+            let mut scan = Scan { events: &ticks, node: self.id, rejections };
+            let rows = scan.filter(&feed.filter);
+            scan.route(feed, rows.as_deref(), run.worker, |worker, share| {
                 if worker == run.worker.index {
                     batches[*input] = share;
                 }
@@ -145,10 +150,13 @@ impl Node {
         }
         for (input, events) in batches.into_iter().enumerate().filter(|(_, events)| !events.is_empty()) {
             self.tally.events += events.len() as u64;
+            if let Some(family) = run.plan.sharing.families.get(&self.id) {
+                self.counts.add_events(&family.join.tables[input], &events);
+            }
             self.kernel.load(
                 input,
                 events,
-                &mut context(run, self.id, (&mut self.tally, &mut self.directed), rejections),
+                &mut context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), rejections),
             );
         }
         self.loaded = until;
@@ -188,14 +196,18 @@ impl Node {
     /// Counts what was still waiting for the clock when it stopped.
     pub fn count_pending(&mut self, run: Run<'_>) {
         let mut rejections = Vec::new();
-        let mut context = context(run, self.id, (&mut self.tally, &mut self.directed), &mut rejections);
+        let mut context =
+            context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), &mut rejections);
         self.kernel.count_pending(&mut context);
-        let plan::Kernel::Join(join) = &run.plan.nodes[self.id].kernel else { return };
+        let Some(join) = kernel::join_of(run.plan, self.id) else { return };
         let is_trigger = |input: usize| join.searches.iter().any(|search| search.tables[search.trigger] == Some(input));
         for (input, queue) in self.queues.iter().enumerate().filter(|(input, _)| is_trigger(*input)) {
             let waiting = queue.contents();
             if context.counts(input) {
-                context.tally.add_pending(waiting.len(), waiting.end_times().last().copied());
+                let variants = waiting.variants(join.tables[input].variant);
+                for (row, &due) in waiting.end_times().iter().enumerate() {
+                    context.tally_of(variants.map(|variants| variants[row])).add_pending(1, Some(due));
+                }
             }
         }
         for (search, (input, ticker)) in join.searches.iter().flat_map(|s| self.tickers.iter().map(move |t| (s, t))) {
@@ -242,7 +254,7 @@ impl Node {
 fn context<'a>(
     run: Run<'a>,
     node: NodeId,
-    (tally, directed): (&'a mut Tally, &'a mut Vec<(usize, Batch)>),
+    (tally, counts, directed): (&'a mut Tally, &'a mut Counts, &'a mut Vec<(usize, Batch)>),
     rejections: &'a mut Vec<Rejection>,
 ) -> Context<'a> {
     Context {
@@ -251,6 +263,7 @@ fn context<'a>(
         is_first_worker: run.worker.index == 0,
         first_event: run.first_event,
         tally,
+        variants: &mut counts.variants,
         directed,
         rejections,
     }

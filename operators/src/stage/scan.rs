@@ -27,43 +27,37 @@ impl Scan<'_> {
         }
     }
 
-    fn filter(&mut self, conditions: &[Expr]) -> Selection {
+    pub fn filter(&mut self, conditions: &[Expr]) -> Selection {
         let mut rows: Selection = None;
         for condition in conditions {
             let mut evaluator = Evaluator::of_batch(self.events, rows.as_deref());
             let passing = evaluator.select(condition);
             self.reject(evaluator.failures, rows.as_deref());
-            rows = Some(rows.map_or_else(|| passing.clone(), |rows| gather(&rows, &passing)));
+            rows = Some(if let Some(rows) = rows { gather(&rows, &passing) } else { passing });
         }
         rows.filter(|rows| rows.len() < self.events.len())
     }
 
+    /// The events at `rows`, with `columns` in place of their own, and those of them on which a column fails.
+    pub fn evaluate(events: &Batch, columns: &[Expr], rows: Option<&[u32]>) -> (Batch, Failures) {
+        let mut evaluator = Evaluator::of_batch(events, rows);
+        let columns = columns.iter().map(|column| evaluator.column(column).into_owned()).collect();
+        (events.take_places(&rows.map_or(Rows::Range(0..events.len()), Rows::Picked), columns), evaluator.failures)
+    }
+
     /// The events at `rows`, with `columns` in place of their own.
     pub fn project(&mut self, columns: &[Expr], rows: Option<&[u32]>) -> Batch {
-        let mut evaluator = Evaluator::of_batch(self.events, rows);
-        let columns = columns.iter().map(|column| evaluator.column(column).into_owned()).collect();
-        let projected = self.events.take_places(&rows.map_or(Rows::Range(0..self.events.len()), Rows::Picked), columns);
-        if evaluator.failures.is_empty() {
+        let (projected, failures) = Self::evaluate(self.events, columns, rows);
+        if failures.is_empty() {
             return projected;
         }
-        let sound = sound_rows(&evaluator.failures, projected.len());
-        self.reject(evaluator.failures, rows);
+        let sound = sound_rows(&failures, projected.len());
+        self.reject(failures, rows);
         projected.take(&Rows::Picked(&sound))
     }
 
-    /// The events that pass the feed's filter, all for this worker.
-    pub fn local(&mut self, feed: &Feed) -> Batch {
-        let rows = self.filter(&feed.filter);
-        self.project(&feed.columns, rows.as_deref())
-    }
-
-    /// Calls `send` with each worker's share of the feed.
-    pub fn route(&mut self, feed: &Feed, from: Worker, mut send: impl FnMut(usize, Batch)) {
-        let rows = self.filter(&feed.filter);
-        if rows.as_ref().is_some_and(Vec::is_empty) {
-            return;
-        }
-        let rows = rows.as_deref();
+    /// Calls `send` with each worker's share of the events at `rows`, which have passed the feed's filter.
+    pub fn route(&mut self, feed: &Feed, rows: Option<&[u32]>, from: Worker, mut send: impl FnMut(usize, Batch)) {
         let hashes: Vec<u64> = match &feed.route {
             _ if from.peers == 1 => return send(0, self.project(&feed.columns, rows)),
             Route::Stay => return send(from.index, self.project(&feed.columns, rows)),

@@ -13,6 +13,7 @@ mod mutation;
 mod output;
 mod plans;
 mod random;
+mod sharing;
 mod traps;
 mod user_functions;
 mod workers;

@@ -75,7 +75,8 @@ struct Snapshot {
 struct Findings {
     /// Each with the number of its search.
     failures: Vec<(usize, Failures)>,
-    ties: u64,
+    /// The search, the trigger's row and the number of ties.
+    ties: Vec<(usize, u32, u32)>,
 }
 
 impl Findings {
@@ -98,10 +99,10 @@ impl Findings {
             first_event,
             room: usize::MAX,
             failures: Vec::new(),
-            ties: 0,
+            ties: Vec::new(),
         };
         let result = action(&mut searcher);
-        self.ties += searcher.ties;
+        self.ties.extend(searcher.ties.into_iter().map(|(row, count)| (index, row, count)));
         if !searcher.failures.is_empty() {
             self.failures.push((index, searcher.failures));
         }
@@ -238,8 +239,16 @@ impl Join {
         (found.iter().zip(kept).map(|(found, kept)| found.1.take(&kept)).collect(), rows)
     }
 
+    /// In a family, the variant that a trigger of the search at `index` is for.
+    fn variant(&self, index: usize, row: u32) -> Option<i64> {
+        let table = self.searches[index].triggers.table;
+        Some(self.store.tables[table].events.variants(self.plan.tables[table].variant)?[row as usize])
+    }
+
     fn report(&self, findings: Findings, context: &mut Context<'_>) {
-        context.tally.count_trap(Trap::Tie, findings.ties);
+        for (index, row, count) in findings.ties {
+            context.tally_of(self.variant(index, row)).count_trap(Trap::Tie, count.into());
+        }
         let mut rejections = Vec::new();
         for (index, failures) in findings.failures {
             let triggers = &self.searches[index].triggers;
@@ -247,7 +256,8 @@ impl Join {
             for (row, cause) in failures {
                 let place =
                     Place { time: triggers.due_time(table, row as usize), ..table.events.ends.get(row as usize) };
-                rejections.push(Rejection::new(place, Some(context.node), cause));
+                let nodes = context.plan.nodes_of(&context.node, self.variant(index, row).unwrap_or(0) as usize);
+                rejections.extend(nodes.iter().map(|&node| Rejection::new(place, Some(node), cause.clone())));
             }
         }
         rejections.sort();
@@ -349,15 +359,15 @@ impl Kernel for Join {
     }
 
     fn count_pending(&self, context: &mut Context<'_>) {
-        for SearchState { triggers, .. } in self.searches.iter().filter(|search| search.triggers.waits()) {
+        for (index, SearchState { triggers, .. }) in self.searches.iter().enumerate() {
             let table = &self.store.tables[triggers.table];
-            let waiting = triggers.between(table, self.cursor, -BEGINNING);
             // Idle ticks may or may not have been made, so the node counts their windows from the timer itself.
             let feed = &context.plan.feeds[context.plan.nodes[context.node].feeds[triggers.table]];
-            if context.counts(triggers.table) && context.plan.streams[feed.stream].ticks.is_none() {
-                context
-                    .tally
-                    .add_pending(waiting.len(), waiting.last().map(|&row| triggers.due_time(table, row as usize)));
+            if triggers.waits() && context.counts(triggers.table) && context.plan.streams[feed.stream].ticks.is_none() {
+                for row in triggers.between(table, self.cursor, -BEGINNING) {
+                    let due = triggers.due_time(table, row as usize);
+                    context.tally_of(self.variant(index, row)).add_pending(1, Some(due));
+                }
             }
         }
     }

@@ -115,7 +115,7 @@ impl<'a> Located<'a> {
 impl Searcher<'_> {
     /// The rows of `matches`, in no particular order.
     pub fn rows(&mut self, matches: Partials) -> Batch {
-        let (view, ties, mut finished) = (self.view, self.ties, Partials::default());
+        let (view, ties, mut finished) = (self.view, std::mem::take(&mut self.ties), Partials::default());
         self.room = usize::MAX;
         let _ = self.run(&view.search.finish, matches, &mut finished);
         // Those steps look again at stretches whose ties are counted.

@@ -31,8 +31,8 @@ pub(super) struct Searcher<'a> {
     pub room: usize,
     /// Each failure, with the row of its trigger.
     pub failures: Failures,
-    /// How often an event was left out only because it was not later in time.
-    pub ties: u64,
+    /// For the rows of some triggers, how often an event was left out only because it was not later in time.
+    pub ties: Vec<(u32, u32)>,
 }
 
 impl Searcher<'_> {
@@ -210,7 +210,14 @@ impl Searcher<'_> {
                 let order =
                     ends.get(index.row(outside)).cmp(&view.place(partials, at, neighbour.alias, neighbour.edge));
                 let is_tie = if neighbour.edge == Edge::End { order.is_gt() } else { order.is_lt() };
-                self.ties += u64::from(is_tie) * u64::from(weight(stretch));
+                if is_tie {
+                    match (self.ties.last_mut(), partials.rows[view.search.trigger][at]) {
+                        (Some((last, count)), trigger) if *last == trigger => {
+                            *count = count.saturating_add(weight(stretch))
+                        }
+                        (_, trigger) => self.ties.push((trigger, weight(stretch))),
+                    }
+                }
             }
         }
     }

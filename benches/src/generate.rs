@@ -8,9 +8,9 @@ use std::io::{Result, Write};
 use fastrand::Rng;
 
 /// The time of the first event, in milliseconds.
-const START: u64 = 1_700_000_000_000;
+pub const START: u64 = 1_700_000_000_000;
 /// Values are hundredths, from 0 up to this.
-const CENTS: u32 = 10_000;
+pub const CENTS: u32 = 10_000;
 
 /// What a workload's events are like. Unless it says otherwise, there is one each millisecond.
 #[derive(Clone, Copy)]

@@ -1,12 +1,13 @@
 //! Times the `epl` command beside loops written by hand. `docs/performance.md` gives the method.
 //!
 //! `workloads` lists what is timed, `generate` and `case` put it in files, `peers` runs those, and `report` prints
-//! the tables. A new workload is an entry in the list. A new peer is a module of `peers`, and a column in `report`.
+//! the tables. `wide` looks for slow corners. A new workload is an entry in the list. A new peer is a module of `peers`, and a column in `report`.
 
 mod case;
 mod generate;
 mod peers;
 mod report;
+mod wide;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,11 @@ struct Args {
     /// The workloads to run [default: all]
     #[arg(value_name = "WORKLOAD", value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|w| w.name)))]
     workloads: Vec<String>,
+
+    /// Time these corners of the wide set in place of the workloads [default: all]
+    #[arg(long, value_name = "CORNER", num_args = 0.., conflicts_with = "workloads",
+          value_parser = PossibleValuesParser::new(wide::CORNERS.iter().map(|corner| corner.name)))]
+    wide: Option<Vec<String>>,
 
     /// The number of events in each workload
     #[arg(long, value_name = "N", default_value_t = STANDARD_EVENTS, value_parser = clap::value_parser!(u64).range(1..))]
@@ -58,6 +64,11 @@ fn main() -> Result<()> {
 
     let epl = args.epl.map_or_else(Epl::build, |path| Ok(Epl(path)))?;
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/workloads");
+    if let Some(names) = &args.wide {
+        let corners =
+            wide::CORNERS.iter().filter(|corner| names.is_empty() || names.iter().any(|name| name == corner.name));
+        return wide::run(&epl, corners, args.events, args.seed, &folder);
+    }
     let (mut results, mut skipped, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for workload in chosen {
         eprintln!("timing {}", workload.name);

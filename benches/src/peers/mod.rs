@@ -18,7 +18,7 @@ pub struct Throughput {
 }
 
 impl Throughput {
-    fn printed_by(command: &mut Command) -> Result<Self> {
+    pub fn printed_by(command: &mut Command) -> Result<Self> {
         let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
         ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)

@@ -214,6 +214,9 @@ pub struct Search {
     pub closes_instant: bool,
     /// The trigger's columns that name the partition.
     pub partition: Vec<usize>,
+    /// Whether the steps meet a trigger's matches in the order of `BATCHMODE`, which keeps at most one of them.
+    /// The search can then stop at the first.
+    pub binds_in_order: bool,
     /// The steps that find the matches.
     pub steps: Vec<Step>,
     /// The steps that use state.

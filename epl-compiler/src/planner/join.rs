@@ -130,6 +130,18 @@ impl<'a> BranchPlan<'a> {
         if matches!(self.extent, Extent::OpenEnd(_)) { self.branch.shape.firsts() } else { self.branch.shape.lasts() }
     }
 
+    /// Whether `BATCHMODE` takes a trigger's matches in the order of their events, and binding in that order loses
+    /// no key. It must be one strict sequence of instants.
+    pub fn binds_in_order(&self) -> bool {
+        let (query, shape) = (self.query, &self.branch.shape);
+        let keeps_keys = self.conditions.keys.iter().all(|key| shape.plain_set().is_subset(key.aliases()));
+        (query.batchmode.is_some() && query.ties == Ties::Strict && query.branches.len() == 1)
+            && (self.extent == Extent::Closed && self.grouped().is_none() && !uses_state(self.branch))
+            && (keeps_keys && shape.plain.len() > 1)
+            && shape.plain.windows(2).all(|pair| shape.order.contains(&(pair[0], pair[1])))
+            && shape.plain.iter().all(|&alias| !self.stream(alias).intervals)
+    }
+
     pub fn grouped(&self) -> Option<AliasId> {
         self.branch.group_by.as_ref().map(|group_by| group_by.0)
     }

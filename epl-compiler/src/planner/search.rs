@@ -96,6 +96,7 @@ impl<'a> Builder<'a> {
                 || (ties != Ties::Ordered && plan.query.batchmode.is_some()),
             partition: self.tables.columns(self.table(self.trigger), partition),
             select: plan.branch.select.iter().map(|column| self.localize(column)).collect(),
+            binds_in_order: plan.binds_in_order(),
             steps,
             serial,
             finish: self.finish,
@@ -126,13 +127,14 @@ impl<'a> Builder<'a> {
         self.branch.conditions.keys.iter().filter(applies).collect()
     }
 
-    /// Lower is better: having a key, then a narrow range, then being near the trigger in the pattern.
+    /// Lower is better: unless the order is fixed, having a key, then a narrow range, then being near the trigger in the pattern.
     fn cost(&self, alias: AliasId) -> impl Ord + use<> {
         let end = Moment::end(alias);
         let width = |anchor| Some(self.timing.most(anchor, end)? + self.timing.most(end, anchor)?);
         let position = |alias| self.branch.branch.shape.plain.iter().position(|&plain| plain == alias).unwrap_or(0);
         let narrowest = self.anchors().into_iter().filter_map(width).min();
-        (self.keys(alias).is_empty(), narrowest, position(alias).abs_diff(position(self.trigger)))
+        let turn = self.branch.binds_in_order().then(|| position(alias));
+        (turn, self.keys(alias).is_empty(), narrowest, position(alias).abs_diff(position(self.trigger)))
     }
 
     /// The times of the bound aliases.

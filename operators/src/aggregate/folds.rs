@@ -23,6 +23,8 @@ pub(super) trait Fold: 'static {
     const COMMUTES: bool = true;
     /// Whether the state's size is independent of the number of events.
     const IS_SMALL: bool = true;
+    /// Whether the result is the number of distinct values.
+    const COUNTS_DISTINCT: bool = false;
 
     fn input<'a>(arguments: &'a [&'a Column]) -> Self::Input<'a>;
     fn add(&self, state: &mut Self::State, input: Self::Input<'_>, row: usize);
@@ -347,6 +349,7 @@ pub(super) struct Distinct;
 impl Fold for Distinct {
     type State = HashSet<Vec<u8>>;
     type Input<'a> = &'a Column;
+    const COUNTS_DISTINCT: bool = true;
     const IS_SMALL: bool = false;
 
     fn input<'a>(arguments: &'a [&'a Column]) -> &'a Column {

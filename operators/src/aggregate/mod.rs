@@ -1,5 +1,6 @@
 //! Aggregates over lists of events: over groups that are filled event by event, or over stretches of a list.
 
+mod distinct;
 mod exact;
 mod folds;
 pub(crate) mod sliding;
@@ -11,6 +12,7 @@ use epl_compiler::plan::{Aggregate, AggregateFunction};
 use epl_compiler::{Type, Value};
 use foldhash::HashMap;
 
+use self::distinct::SlidingDistinct;
 use self::folds::{Count, Distinct, Extreme, Fold, Listing, Moments, Pick, Total};
 use crate::data::{Column, Rows, positions};
 use crate::eval::Failures;
@@ -61,7 +63,8 @@ pub(crate) struct Rests<'a> {
 pub(crate) fn aggregator(aggregate: &Aggregate) -> Box<dyn Aggregator> {
     use AggregateFunction::*;
     fn of<F: Fold>(fold: F, ty: Type) -> Box<dyn Aggregator> {
-        Box::new(Folding { fold, ty, states: Vec::new(), blocks: HashMap::default(), sweep_blocks_at: 0 })
+        let (states, blocks, sliding) = (Vec::new(), HashMap::default(), SlidingDistinct::default());
+        Box::new(Folding { fold, ty, states, blocks, sweep_blocks_at: 0, sliding })
     }
     let (function, ty) = (aggregate.function, aggregate.ty);
     match (function, aggregate.arguments[0].ty) {
@@ -92,6 +95,7 @@ struct Folding<F: Fold> {
     /// They form a tree that is built as it is needed, so a stretch of n events costs log n.
     blocks: HashMap<(u64, u32), F::State>,
     sweep_blocks_at: usize,
+    sliding: SlidingDistinct,
 }
 
 impl<F: Fold> Folding<F> {
@@ -207,6 +211,12 @@ impl<F: Fold> Aggregator for Folding<F> {
         // The stretches of one trigger are often nested, so each extends the state of the one before if it can.
         let (mut state, mut held) = (F::State::default(), Stretch::NONE);
         for &stretch in stretches {
+            if F::COUNTS_DISTINCT
+                && let Some(count) = self.sliding.count(source, stretch)
+            {
+                results.push(Value::Int(count as i64));
+                continue;
+            }
             if stretch.slot == held.slot && stretch.end == held.end && stretch.start <= held.start {
                 let earlier = Stretch { end: held.start, ..stretch };
                 self.prepend(&mut state, |this, state| this.add_stretch(state, source, earlier, input));

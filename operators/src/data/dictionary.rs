@@ -4,12 +4,13 @@
 //! look-up to end at its first probe, and a sweep reads keys and their state from front to back.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 
 use foldhash::quality::RandomState;
 
-use super::Rows;
 use super::key::{Keys, NO_SLOT};
 use super::text::View;
+use super::{Rows, positions};
 
 /// A short key's view, or a long key's hash and [`LONG`].
 type Words = (u64, u64);
@@ -17,6 +18,8 @@ type Words = (u64, u64);
 /// No view has either of these as its second word.
 const LONG: u64 = u64::MAX;
 const VACANT: Words = (0, u64::MAX - 1);
+
+const UNSURE: u32 = NO_SLOT - 1;
 
 const FEWEST_CELLS: usize = 16;
 
@@ -64,38 +67,46 @@ impl Dictionary {
 
     /// Appends the slot of each of `rows` to `slots`. A new key gets a free slot, or else the next one.
     pub fn intern(&mut self, keys: &Keys<'_>, rows: &Rows<'_>, slots: &mut Vec<u32>) {
+        /// A key that is new in one block is found at a glance in the next.
+        const BLOCK: usize = 256;
         let first = slots.len();
-        match rows {
-            Rows::Range(range) => self.glance(keys.views()[range.clone()].iter(), slots),
-            Rows::Picked(rows) => self.glance(rows.iter().map(|&row| &keys.views()[row as usize]), slots),
-        }
-        for (at, slot) in slots[first..].iter_mut().enumerate().filter(|(_, slot)| **slot == NO_SLOT) {
-            let row = rows.get(at);
-            let words = self.words(keys.views()[row].short_words(), keys, row);
-            *slot = self.probe(words, keys, row).unwrap_or_else(|cell| self.insert(cell, words, keys, row));
+        slots.resize(first + rows.len(), NO_SLOT);
+        for (block, start) in slots[first..].chunks_mut(BLOCK).zip((0..).step_by(BLOCK)) {
+            match rows {
+                Rows::Range(range) => self.glance(keys.views()[range.start + start..].iter(), block),
+                Rows::Picked(rows) => self.glance(rows[start..].iter().map(|&row| &keys.views()[row as usize]), block),
+            }
+            for at in positions(block.iter().map(|&slot| slot >= UNSURE)) {
+                let row = rows.get(start + at as usize);
+                let words = self.words(keys.views()[row].short_words(), keys, row);
+                block[at as usize] =
+                    self.probe(words, keys, row).unwrap_or_else(|cell| self.insert(cell, words, keys, row));
+            }
         }
     }
 
-    /// Appends the slot of each short key that is in its first cell, and `NO_SLOT` for the others. It does not branch,
-    /// so its cache misses overlap, and it leaves the cells warm for those that need a second look.
+    /// Gives each short key the slot in its first cell if that is its own or `NO_SLOT`, and any other key `UNSURE`.
+    /// It does not branch, so its cache misses overlap.
     #[inline(always)]
-    fn glance<'a>(&self, views: impl Iterator<Item = &'a View>, slots: &mut Vec<u32>) {
-        let Some(last) = self.keys.len().checked_sub(1) else { return slots.extend(views.map(|_| NO_SLOT)) };
+    fn glance<'a>(&self, views: impl Iterator<Item = &'a View>, slots: &mut [u32]) {
+        let Some(last) = self.keys.len().checked_sub(1) else { return slots.fill(NO_SLOT) };
         let (table, keys, seeds) = (&self.table[..], &self.keys[..=last], self.seeds);
-        slots.extend(views.map(move |view| {
+        for (found, view) in slots.iter_mut().zip(views) {
             let words = view.words();
             let slot = table[home(words, seeds, table.len())];
-            let held = keys[last.min(slot as usize)];
-            std::hint::select_unpredictable((held.0 ^ words.0) | (held.1 ^ words.1) == 0, slot, NO_SLOT)
-        }));
+            let held = keys[select_unpredictable(slot as usize <= last, slot as usize, last)];
+            let is_sure = ((held.0 ^ words.0) | (held.1 ^ words.1) == 0) | ((slot == NO_SLOT) & view.is_inline());
+            *found = select_unpredictable(is_sure, slot, UNSURE);
+        }
     }
 
     /// The slot of each key. Null equals nothing, so a key with a null has none.
     pub fn find(&self, keys: &Keys<'_>) -> Vec<u32> {
-        let mut slots = Vec::new();
+        let mut slots = vec![NO_SLOT; keys.len()];
         self.glance(keys.views().iter(), &mut slots);
-        for (row, slot) in slots.iter_mut().enumerate().filter(|(_, slot)| **slot == NO_SLOT) {
-            *slot = self.probe(self.words(keys.views()[row].short_words(), keys, row), keys, row).unwrap_or(NO_SLOT);
+        for row in positions(slots.iter().map(|&slot| slot == UNSURE)).into_iter().map(|row| row as usize) {
+            slots[row] =
+                self.probe(self.words(keys.views()[row].short_words(), keys, row), keys, row).unwrap_or(NO_SLOT);
         }
         keys.null_rows().iter().for_each(|&row| slots[row] = NO_SLOT);
         slots
@@ -151,12 +162,12 @@ impl Dictionary {
     #[inline(never)]
     fn rebuild(&mut self, keys: usize) {
         self.table = vec![NO_SLOT; wanted_cells(keys).next_power_of_two()];
-        for (slot, &words) in self.keys.iter().enumerate().filter(|(_, words)| **words != VACANT) {
-            let mut cell = home(words, self.seeds, self.table.len());
+        for slot in positions(self.keys.iter().map(|words| words.1 != VACANT.1)) {
+            let mut cell = home(self.keys[slot as usize], self.seeds, self.table.len());
             while self.table[cell] != NO_SLOT {
                 cell = (cell + 1) & (self.table.len() - 1);
             }
-            self.table[cell] = slot as u32;
+            self.table[cell] = slot;
         }
     }
 
@@ -164,14 +175,14 @@ impl Dictionary {
     pub fn retain(&mut self, mut is_live: impl FnMut(usize) -> bool) {
         let before = self.len();
         for (slot, words) in self.keys.iter_mut().enumerate().filter(|(_, words)| **words != VACANT) {
-            *words = std::hint::select_unpredictable(is_live(slot), *words, VACANT);
+            *words = select_unpredictable(is_live(slot), *words, VACANT);
         }
         self.keys.truncate(self.keys.iter().rposition(|words| *words != VACANT).map_or(0, |last| last + 1));
         self.keys.shrink_to(2 * before);
         self.long.truncate(self.keys.len());
         let forgotten = self.long.iter_mut().zip(&self.keys).filter(|(_, words)| **words == VACANT);
         forgotten.for_each(|(bytes, _)| *bytes = Box::default());
-        self.free = super::positions(self.keys.iter().map(|words| *words == VACANT));
+        self.free = positions(self.keys.iter().map(|words| words.1 == VACANT.1));
         self.free.reverse();
         if self.len() < before {
             self.rebuild(before);

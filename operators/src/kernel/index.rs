@@ -27,6 +27,15 @@ impl Stretch {
         self.end - self.start
     }
 
+    /// Takes up to `count` events off the start or, if `NEWEST`, off the end.
+    #[inline]
+    pub fn split_off<const NEWEST: bool>(&mut self, count: u32) -> Stretch {
+        let cut = if NEWEST { self.end - count.min(self.len()) } else { self.start + count.min(self.len()) };
+        let (older, newer) = (Stretch { end: cut, ..*self }, Stretch { start: cut, ..*self });
+        *self = if NEWEST { older } else { newer };
+        if NEWEST { newer } else { older }
+    }
+
     #[inline]
     pub fn positions(self) -> Range<u32> {
         self.start..self.end
@@ -109,10 +118,13 @@ impl Index {
     pub fn sweep(&mut self, slot: usize) -> bool {
         let Some(list) = self.lists.get_mut(slot) else { return false };
         let (is_live, room) = (list.start < list.end, (list.ceiling - list.floor) as usize);
-        if !is_live {
-            *list = if room <= Self::KEPT_ROOM { list.moved_to_floor() } else { List::default() };
-            self.abandoned += if room <= Self::KEPT_ROOM { 0 } else { room };
+        if room > Self::KEPT_ROOM && !is_live {
+            (list.floor, list.ceiling, self.abandoned) = (0, 0, self.abandoned + room);
         }
+        // Which keys have events cannot be predicted.
+        let moved = select_unpredictable(is_live, 0, list.start.wrapping_sub(list.floor));
+        (list.start, list.end) = (list.start.wrapping_sub(moved), list.end.wrapping_sub(moved));
+        list.shift = list.shift.wrapping_add(moved);
         is_live
     }
 
@@ -147,7 +159,8 @@ impl Index {
     /// The whole list of a key.
     #[inline]
     pub fn list(&self, slot: u32) -> Stretch {
-        let list = self.lists.get(slot as usize).copied().unwrap_or_default();
+        const EMPTY: &List = &List { floor: 0, start: 0, end: 0, ceiling: 0, shift: 0 };
+        let list = self.lists.get(slot as usize).unwrap_or(EMPTY);
         Stretch { slot, start: list.start, end: list.end }
     }
 

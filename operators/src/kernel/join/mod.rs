@@ -4,6 +4,7 @@
 //! passed, and a key leaves at most one retention after its last event.
 
 mod collect;
+mod first;
 mod output;
 mod partial;
 mod search;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::output::Located;
 use self::partial::{Partials, View};
-use self::search::{CHUNK, Searcher};
+use self::search::{CHUNK, Progress, Searcher};
 use self::serial::{Partition, Partitions};
 use self::table::{Table, TableSnapshot};
 use self::triggers::Triggers;
@@ -50,6 +51,8 @@ pub(super) struct Join {
     sweep_after: Option<Micros>,
     /// The end of the latest event.
     latest: Micros,
+    /// Which matches `BATCHMODE` spares a search depends on the pace, and which errors are reported must not.
+    must_crawl: bool,
 }
 
 struct Store {
@@ -154,6 +157,7 @@ impl Join {
             memory: plan.tables.iter().map(|table| table.retention).fold(floor_memory, Micros::max),
             sweep_after: None,
             latest: BEGINNING,
+            must_crawl: plan.is_batchmode && plan.searches.iter().flat_map(|search| &search.steps).any(can_fail),
             plan,
         }
     }
@@ -180,6 +184,10 @@ impl Join {
             let mut found = Partials::default();
             let progress = findings.search((&self.plan, &self.store, index), search, None, first_event, |searcher| {
                 let mut triggers = Partials::of_triggers(searcher.view.search, rows);
+                if searcher.view.search.binds_in_order && !self.must_crawl {
+                    found = searcher.likely_kept(triggers, &self.partitions);
+                    return Progress::Continue(());
+                }
                 if self.plan.is_batchmode && searcher.view.search.plain.len() > 1 {
                     triggers.floors = self.partitions.floors(searcher.view, &triggers);
                 }
@@ -307,11 +315,9 @@ impl Kernel for Join {
             self.expire();
             return (rows, until);
         };
-        // Which matches BATCHMODE spares a search depends on the pace, and which errors are reported must not.
-        let must_crawl = plan.is_batchmode && plan.searches.iter().flat_map(|search| &search.steps).any(can_fail);
         let (reached, mut found, mut findings) = loop {
             let reached =
-                self.nth_due(if must_crawl { 0 } else { self.pace - 1 }).map_or(until, |due| until.min(due + 1));
+                self.nth_due(if self.must_crawl { 0 } else { self.pace - 1 }).map_or(until, |due| until.min(due + 1));
             let is_one_instant = self.pace == 1 || reached == first_due + 1;
             let room = if is_one_instant {
                 usize::MAX
@@ -333,7 +339,8 @@ impl Kernel for Join {
         }
         let is_wasteful = plan.is_batchmode && candidates > 4 * (count(&found) + rows.len()) + 32;
         let is_crowded = 2 * candidates > if plan.is_batchmode { BATCHMODE_ROOM } else { ROOM };
-        self.pace = if is_wasteful || is_crowded {
+        let lists_all = self.must_crawl || !plan.searches.iter().all(|search| search.binds_in_order);
+        self.pace = if lists_all && (is_wasteful || is_crowded) {
             self.pace.div_ceil(2)
         } else {
             CHUNK.min(self.pace + self.pace.div_ceil(2))

@@ -18,6 +18,8 @@ pub(super) struct Partials {
     pub aggregates: Vec<Option<Column>>,
     /// Under `BATCHMODE`, the time before which a match can no longer start. Otherwise empty.
     pub floors: Vec<Micros>,
+    /// In a search for first matches, which shorter partial match each extends. Otherwise empty.
+    pub owners: Vec<u32>,
 }
 
 impl Partials {
@@ -40,6 +42,7 @@ impl Partials {
                 .map(|column| Some(column.as_ref()?.take(&Rows::Picked(picked))))
                 .collect(),
             floors: pick(&self.floors, picked),
+            owners: pick(&self.owners, picked),
         }
     }
 
@@ -56,6 +59,7 @@ impl Partials {
             return;
         }
         self.len += other.len;
+        self.owners.extend(&other.owners);
         self.rows.iter_mut().zip(&other.rows).for_each(|(rows, more)| rows.extend(more));
         for (column, more) in self.aggregates.iter_mut().flatten().zip(other.aggregates.iter().flatten()) {
             column.extend(more, &Rows::Range(0..other.len));

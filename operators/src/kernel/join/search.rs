@@ -9,7 +9,7 @@ use epl_compiler::time::Micros;
 
 use super::partial::{Partials, View};
 use crate::aggregate::Aggregator;
-use crate::data::key::{Dictionary, Keys};
+use crate::data::key::{Dictionary, Keys, NO_SLOT};
 use crate::data::{Column, gather, positions};
 use crate::eval::{Failures, UserState, first_failures};
 use crate::kernel::index::{Index, Stretch};
@@ -43,14 +43,14 @@ impl Searcher<'_> {
                 return Progress::Continue(());
             }
             match step {
-                Step::Check(check) => {
-                    let (passing, failures) = self.check(check, &partials);
-                    self.reject(&partials, failures);
-                    partials.keep(&passing);
-                }
-                Step::Collect(collect) => partials = self.collect(collect, partials)?,
+                Step::Check(_) | Step::Collect(_) => partials = self.test(step, partials)?,
                 Step::Bind(lookup) => {
-                    let stretches = self.stretches(lookup, &partials, &partials.floors);
+                    let mut slots = self.slots(lookup, &partials);
+                    if 2 * slots.iter().filter(|&&slot| slot == NO_SLOT).count() > slots.len() {
+                        let known = positions(slots.iter().map(|&slot| slot != NO_SLOT));
+                        (partials, slots) = (partials.take(&known), gather(&slots, &known));
+                    }
+                    let stretches = self.stretches_of(&slots, lookup, &partials, &partials.floors);
                     if let Some(Step::Collect(collect)) = steps.get(at + 1)
                         && collect.is_rest_of_bind
                         && (self.view.join.is_ordered || !self.view.index(lookup).has_ties)
@@ -70,6 +70,20 @@ impl Searcher<'_> {
             found.append(partials);
         }
         if found.len > self.room { Progress::Break(()) } else { Progress::Continue(()) }
+    }
+
+    /// What is left of `partials` after a step that binds nothing.
+    pub fn test(&mut self, step: &Step, mut partials: Partials) -> ControlFlow<(), Partials> {
+        match step {
+            Step::Check(check) => {
+                let (passing, failures) = self.check(check, &partials);
+                self.reject(&partials, failures);
+                partials.keep(&passing);
+                ControlFlow::Continue(partials)
+            }
+            Step::Collect(collect) => self.collect(collect, partials),
+            Step::Bind(_) => unreachable!("its caller binds"),
+        }
     }
 
     pub fn reject(&mut self, partials: &Partials, failures: Failures) {
@@ -139,11 +153,16 @@ impl Searcher<'_> {
 
     /// The events that `lookup` finds for each partial match, leaving out those that end before `floors`.
     pub fn stretches(&mut self, lookup: &Lookup, partials: &Partials, floors: &[Micros]) -> Vec<Stretch> {
+        let slots = self.slots(lookup, partials);
+        self.stretches_of(&slots, lookup, partials, floors)
+    }
+
+    fn stretches_of(&mut self, slots: &[u32], lookup: &Lookup, partials: &Partials, floors: &[Micros]) -> Vec<Stretch> {
         let mut earliest = self.bound(&lookup.earliest, partials, Micros::max);
         earliest.iter_mut().zip(floors).for_each(|(time, &floor)| *time = floor.max(*time));
         let latest = self.bound(&lookup.latest, partials, Micros::min);
         let (index, times) = (self.view.index(lookup), self.view.events(lookup.alias).end_times());
-        let mut stretches = index.stretches(&self.slots(lookup, partials), times, &earliest, &latest);
+        let mut stretches = index.stretches(slots, times, &earliest, &latest);
         let neighbours = lookup
             .after
             .iter()
@@ -238,9 +257,7 @@ impl Searcher<'_> {
             for mut piece in std::iter::once(head).chain(stretches[first + 1..].iter().copied()) {
                 let room = CHUNK as u32 - size;
                 if piece.len() > room {
-                    let cut = if NEWEST_FIRST { piece.end - room } else { piece.start + room };
-                    let (older, newer) = (Stretch { end: cut, ..piece }, Stretch { start: cut, ..piece });
-                    (piece, rest) = if NEWEST_FIRST { (newer, Some(older)) } else { (older, Some(newer)) };
+                    piece = rest.insert(piece).split_off::<NEWEST_FIRST>(room);
                 }
                 pieces.push(piece);
                 size += piece.len();

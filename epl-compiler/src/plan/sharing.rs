@@ -92,6 +92,14 @@ impl Plan {
         self.sharing.families.get(node).map_or(std::slice::from_ref(node), |family| &family.variants[variant])
     }
 
+    /// The types of the columns that a feed's events have: its own, and then any constants of its family.
+    pub fn feed_types(&self, id: FeedId) -> impl Iterator<Item = Type> {
+        let (feed, family) = (&self.feeds[id], self.sharing.families.get(&self.feeds[id].node));
+        let table = id - self.nodes[feed.node].feeds[0];
+        let constants = family.into_iter().flat_map(move |family| &family.constants[..family.widths[table]]);
+        feed.columns.iter().map(|column| column.ty).chain(constants.map(|constant| constant.0))
+    }
+
     pub(super) fn write_sharing(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Sharing { families, scans } = &self.sharing;
         if !scans.is_empty() {

@@ -154,9 +154,7 @@ fn stage<'s, T: Ordered>(
         (Stage::new(plan.clone(), index, worker(scope)), Outbox::default(), plan.clone());
     let fits = move |packet: &Packet| {
         let feed = plan.feeds.get(packet.feed).filter(|feed| plan.nodes[feed.node].stage == index);
-        feed.is_some_and(|feed| {
-            packet.events.is_empty() || packet.events.has_layout(feed.columns.iter().map(|column| column.ty))
-        })
+        feed.is_some() && (packet.events.is_empty() || packet.events.has_layout(plan.feed_types(packet.feed)))
     };
     clocked.build(builder, move |turn, reading| {
         input.for_each(|_, parcel| {

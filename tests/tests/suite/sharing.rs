@@ -1,8 +1,9 @@
 //! Queries that share a join or a scan give the rows, counts and errors that they would give apart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use epl_connectors::JsonLines;
 use epl_tests::{Sandbox, json_lines, to_events};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -59,13 +60,15 @@ fn events(rng: &mut Rng) -> Vec<Value> {
     (0..250).map(event).collect()
 }
 
-/// Each query's rows with their places, and all the notices.
+/// Each query's rows, in order, and all the notices.
 fn run(plan: Arc<Plan>, events: &[Value], restarts: bool) -> (BTreeMap<usize, String>, Vec<String>) {
     let (mut engine, mut rows, mut notices) =
         (Engine::new(plan.clone(), Until::LastEvent), BTreeMap::new(), Vec::new());
+    let format = JsonLines::new(&plan);
     let mut take = |engine: &mut Engine| {
         for matches in engine.take_matches() {
-            *rows.entry(matches.query).or_insert_with(String::new) += &format!("{:?}", matches.batch);
+            let text: &mut String = rows.entry(matches.query).or_default();
+            text.extend(format.format(&matches).iter().map(String::from_utf8_lossy));
         }
         notices.extend(engine.take_notices().iter().map(|notice: &Notice| format!("{notice:?}")));
     };
@@ -108,6 +111,10 @@ fn shared_queries_print_the_same_at_any_number_of_workers() {
         [1, 3].map(|workers| sandbox.epl(&format!("run @rules.epl --input @s.jsonl --workers {workers}")));
     assert!(one.rows().len() > 1000, "{}", one.stderr);
     assert!(one.stdout == three.stdout);
+    // The rows that one event causes are in the order of the program.
+    let names = one.column("_query_");
+    let pairs = names.as_array().unwrap().windows(2).filter(|pair| pair[1] == "twin1");
+    assert_eq!(pairs.map(|pair| pair[0].as_str()).collect::<BTreeSet<_>>(), [Some("q1_0")].into());
 }
 
 #[test]

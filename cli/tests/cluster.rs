@@ -13,7 +13,7 @@ const PROGRAM: &str = "
     CREATE TIMER tick EVERY 1000;
     CREATE QUERY rise SELECT a.id, b.value - a.value AS gain FROM e a, e b PATTERN a;b
         WHERE a.id = b.id AND b.value > a.value + 80 WITHIN 200;
-    CREATE QUERY twice SELECT b.gain FROM rise a, rise b PATTERN a;b WITHIN 300 BATCHMODE ORDERED;
+    CREATE QUERY twice SELECT b.gain FROM rise a, rise b PATTERN a;b WITHIN 300 BATCHMODE;
     CREATE QUERY quiet SELECT a.id FROM e a, e b PATTERN a;!b WHERE a.id = b.id AND a.value > 90 WITHIN 150;
     CREATE QUERY total SELECT k.id, sum(k.value) AS total FROM tick t1, e k, tick t2 PATTERN t1;k^+;t2
         GROUP BY k.id WITHIN 1000 ORDERED;

@@ -337,6 +337,17 @@ impl Kernel for Join {
         if plan.is_batchmode || plan.is_stateful {
             (found, rows) = self.serialize(found, context.first_event, &mut findings);
         }
+        if plan.is_batchmode && !plan.is_ordered {
+            // How many candidates were tried depends on the pace, so only the ties of those that are kept count.
+            findings.ties.clear();
+            for (index, (search, kept)) in
+                self.searches.iter_mut().zip(&found).enumerate().filter(|(_, found)| found.1.len > 0)
+            {
+                findings.search((&plan, &self.store, index), search, None, context.first_event, |searcher| {
+                    searcher.count_ties_of(kept)
+                });
+            }
+        }
         let is_wasteful = plan.is_batchmode && candidates > 4 * (count(&found) + rows.len()) + 32;
         let is_crowded = 2 * candidates > if plan.is_batchmode { BATCHMODE_ROOM } else { ROOM };
         let lists_all = self.must_crawl || !plan.searches.iter().all(|search| search.binds_in_order);

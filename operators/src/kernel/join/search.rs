@@ -205,6 +205,17 @@ impl Searcher<'_> {
         }
     }
 
+    /// Counts the ties next to some complete matches.
+    pub fn count_ties_of(&mut self, matches: &Partials) {
+        for step in &self.view.search.steps {
+            match step {
+                Step::Bind(lookup) => _ = self.stretches(lookup, matches, &[]),
+                Step::Collect(collect) => _ = self.stretches(&collect.lookup, matches, &[]),
+                Step::Check(_) => {}
+            }
+        }
+    }
+
     /// Counts the stretches next to which lies an event that `ORDERED` would have let in, each `weight` times.
     pub fn count_ties(
         &mut self,

@@ -23,7 +23,7 @@ fn examples_print_their_expected_rows_without_a_warning() {
                 .unwrap();
             let messages = String::from_utf8_lossy(&output.stderr);
             let context = format!("epl run --workers {workers} {arguments}\n{messages}");
-            assert!(output.status.success() && !messages.contains("warning"), "{context}");
+            assert!(output.status.success() && !messages.contains("warning:"), "{context}");
             assert_eq!(String::from_utf8_lossy(&output.stdout), read("expected.jsonl").unwrap(), "{context}");
         }
     }

@@ -1,6 +1,6 @@
 //! Queries that share a join or a scan give the rows, counts and errors that they would give apart.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use epl_connectors::JsonLines;
@@ -113,8 +113,11 @@ fn shared_queries_print_the_same_at_any_number_of_workers() {
     assert!(one.stdout == three.stdout);
     // The rows that one event causes are in the order of the program.
     let names = one.column("_query_");
-    let pairs = names.as_array().unwrap().windows(2).filter(|pair| pair[1] == "twin1");
-    assert_eq!(pairs.map(|pair| pair[0].as_str()).collect::<BTreeSet<_>>(), [Some("q1_0")].into());
+    let names: Vec<&str> = names.as_array().unwrap().iter().filter_map(Value::as_str).collect();
+    let first_twins: Vec<_> =
+        names.windows(2).filter(|pair| pair[1].starts_with("twin") && pair[0] != pair[1]).collect();
+    assert!(!first_twins.is_empty());
+    first_twins.iter().for_each(|pair| assert_eq!(pair[0], pair[1].replace("twin", "q") + "_0"));
 }
 
 #[test]

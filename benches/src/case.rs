@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 use crate::workloads::Workload;
@@ -22,15 +22,21 @@ impl Case {
         let program = folder.join(format!("{}.epl", workload.name));
         fs::write(&program, (workload.program)())?;
         let data = folder.join(format!("{}-{events}-{seed}.csv", workload.name));
-        if !data.exists() {
-            // The file gets its name once it is whole, so an interrupted run leaves no short one to be reused.
-            let file = NamedTempFile::new_in(folder)?;
-            let mut writer = BufWriter::new(file.as_file());
-            workload.data.write(events, seed, &mut writer)?;
-            writer.flush()?;
-            drop(writer);
-            file.persist(&data)?;
-        }
+        write_once(&data, |out| Ok(workload.data.write(events, seed, out)?))?;
         Ok(Self { workload, program, data })
     }
+}
+
+/// Writes the file at `path`, unless an earlier run has.
+pub fn write_once(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if !path.exists() {
+        // The file gets its name once it is whole, so an interrupted run leaves no short one to be reused.
+        let file = NamedTempFile::new_in(path.parent().context("a data file is in a folder")?)?;
+        let mut writer = BufWriter::new(file.as_file());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        file.persist(path)?;
+    }
+    Ok(())
 }

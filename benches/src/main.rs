@@ -1,7 +1,8 @@
 //! Times the `epl` command beside loops written by hand. `docs/performance.md` gives the method.
 //!
 //! `workloads` lists what is timed, `generate` and `case` put it in files, `peers` runs those, and `report` prints
-//! the tables. `wide` looks for slow corners. A new workload is an entry in the list. A new peer is a module of `peers`, and a column in `report`.
+//! the tables. `wide` looks for slow corners. A new workload is an entry in the list. A new peer is a module of
+//! `peers`, and a column in `report`.
 
 mod case;
 mod generate;
@@ -67,7 +68,7 @@ fn main() -> Result<()> {
     if let Some(names) = &args.wide {
         let corners =
             wide::CORNERS.iter().filter(|corner| names.is_empty() || names.iter().any(|name| name == corner.name));
-        return wide::run(&epl, corners, args.events, args.seed, &folder);
+        return wide::run(&epl, corners, args.events, args.seed, &folder.join("wide"));
     }
     let (mut results, mut skipped, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for workload in chosen {

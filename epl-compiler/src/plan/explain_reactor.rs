@@ -74,6 +74,9 @@ impl StatementText<'_> {
                 Computed::Now => "current_timestamp".into(),
                 Computed::Key(part) => format!("context.key{}", part + 1),
                 Computed::Subselect(index) => format!("subselect#{}", index + 1),
+                Computed::Current(tap, value) => {
+                    format!("(this event's {})", self.node.stored(tap.input, std::slice::from_ref(value)))
+                }
                 Computed::Register(index) => {
                     let (tap, value) = &self.reactor.scopes[statement.scope].registers[*index];
                     format!(

@@ -132,6 +132,9 @@ pub enum Computed {
     Key(usize),
     /// One of the scope's registers.
     Register(usize),
+    /// A value of the event that it is reacting to, on this tap's feed. It takes the place of a register that only that
+    /// event could have set. It is null when a partition begins.
+    Current(Tap, Expr),
     /// The result of a subselect.
     Subselect(usize),
     /// An aggregate over the tuple's events that have this tag.
@@ -488,6 +491,16 @@ pub struct Destination {
 }
 
 impl Statement {
+    /// Whether a tuple gives its row at once and by itself, so that nothing is kept of it.
+    pub fn only_projects(&self) -> bool {
+        self.views.iter().all(|view| view.window == Window::Unbounded && view.lookbacks.is_none())
+            && self.shape == Shape::PerTuple
+            && self.totals.is_empty()
+            && self.subselects.is_empty()
+            && self.output.is_none()
+            && self.limit.is_none()
+    }
+
     /// Visits every expression that reads the statement's aliases.
     pub(crate) fn for_each_expr(&mut self, visit: &mut impl FnMut(&mut Expr)) {
         fn of_total(total: &mut Total) -> impl Iterator<Item = &mut Expr> {

@@ -148,6 +148,15 @@ impl Column {
         }
     }
 
+    /// Does what [`Column::push`] does with a copy of `value`, but copies text only once.
+    #[inline]
+    pub(crate) fn push_copy(&mut self, value: &Value) {
+        match (&mut self.cells, value) {
+            (Cells::Text(cells), Value::Text(text)) => cells.push(text.as_bytes()),
+            _ => self.push(value.clone()),
+        }
+    }
+
     #[cold]
     fn refuse(&self, value: Value) -> ! {
         panic!("{} does not belong in a column of {}", value.quoted(), self.layout())

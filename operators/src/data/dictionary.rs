@@ -1,16 +1,17 @@
 //! Gives each distinct key a small number, its slot, by which state is then found without hashing.
 //!
-//! Keys lie in slot order, and the hash table holds only slots. It can therefore be sparse enough for nearly every
-//! look-up to end at its first probe, and a sweep reads keys and their state from front to back.
+//! Keys lie in slot order, so a sweep reads them and their state from front to back. The hash table holds only slots,
+//! each tagged with the spare bits of its key's hash, four to a bucket. Nearly every look-up reads one bucket and one key.
 
 use std::hash::BuildHasher;
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use foldhash::quality::RandomState;
 
 use super::key::{Keys, NO_SLOT};
+use super::positions;
 use super::text::View;
-use super::{Rows, positions};
 
 /// A short key's view, or a long key's hash and [`LONG`].
 type Words = (u64, u64);
@@ -19,19 +20,24 @@ type Words = (u64, u64);
 const LONG: u64 = u64::MAX;
 const VACANT: Words = (0, u64::MAX - 1);
 
+/// It fills from the front.
+type Bucket = [u32; 4];
+const EMPTY: u32 = u32::MAX;
+
 const UNSURE: u32 = NO_SLOT - 1;
 
-const FEWEST_CELLS: usize = 16;
+/// The keys that are looked up together. One that is new in a block is found at a glance in the next.
+const BLOCK: usize = 256;
 
-/// Four cells for each key, and more while they all fit in the fastest cache.
+/// Two cells for each slot, and more while they all fit in the fastest cache.
 #[inline]
-fn wanted_cells(keys: usize) -> usize {
-    (16 * keys).clamp(FEWEST_CELLS, 4096).max(4 * keys)
+fn wanted_buckets(slots: usize) -> usize {
+    slots.clamp(1, 1024).max(slots.div_ceil(2))
 }
 
 pub(crate) struct Dictionary {
-    /// Slots, by linear probing. Its length is a power of two.
-    table: Vec<u32>,
+    /// By linear probing. Its length is a power of two.
+    table: Vec<Bucket>,
     /// By slot.
     keys: Vec<Words>,
     /// By slot, as far as the last long key.
@@ -44,16 +50,23 @@ pub(crate) struct Dictionary {
     seeds: Words,
 }
 
-/// The first cell to try for a key. The high bits of a second product make up for the patterns in the first.
+/// The high bits of a second product make up for the patterns in the first.
 #[inline(always)]
-fn home(words: Words, seeds: Words, cells: usize) -> usize {
+fn hash(words: Words, seeds: Words) -> u32 {
     let product = u128::from(words.0 ^ seeds.0) * u128::from(words.1 ^ seeds.1);
-    ((product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize & (cells - 1)
+    ((product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
+}
+
+/// The bits of `hash` that no slot of a table with so many buckets needs. Taken out of a cell that has this tag, they
+/// leave its slot. Any other cell, and an empty one, gives more than any slot.
+#[inline(always)]
+fn tag(hash: u32, buckets: usize) -> u32 {
+    hash & !((4 * buckets - 1) as u32)
 }
 
 impl Default for Dictionary {
     fn default() -> Self {
-        let (table, hasher) = (vec![NO_SLOT; FEWEST_CELLS], RandomState::default());
+        let (table, hasher) = (vec![[EMPTY; 4]], RandomState::default());
         let seeds = (hasher.hash_one(0), hasher.hash_one(1));
         Self { table, keys: Vec::new(), long: Vec::new(), free: Vec::new(), slots: 0, hasher, seeds }
     }
@@ -66,78 +79,105 @@ impl Dictionary {
     }
 
     /// Appends the slot of each of `rows` to `slots`. A new key gets a free slot, or else the next one.
-    pub fn intern(&mut self, keys: &Keys<'_>, rows: &Rows<'_>, slots: &mut Vec<u32>) {
-        /// A key that is new in one block is found at a glance in the next.
-        const BLOCK: usize = 256;
+    pub fn intern(&mut self, keys: &Keys<'_>, rows: Range<usize>, slots: &mut Vec<u32>) {
         let first = slots.len();
         slots.resize(first + rows.len(), NO_SLOT);
-        for (block, start) in slots[first..].chunks_mut(BLOCK).zip((0..).step_by(BLOCK)) {
-            match rows {
-                Rows::Range(range) => self.glance(keys.views()[range.start + start..].iter(), block),
-                Rows::Picked(rows) => self.glance(rows[start..].iter().map(|&row| &keys.views()[row as usize]), block),
-            }
-            for at in positions(block.iter().map(|&slot| slot >= UNSURE)) {
-                let row = rows.get(start + at as usize);
-                let words = self.words(keys.views()[row].short_words(), keys, row);
-                block[at as usize] =
-                    self.probe(words, keys, row).unwrap_or_else(|cell| self.insert(cell, words, keys, row));
+        for (block, start) in slots[first..].chunks_mut(BLOCK).zip(rows.step_by(BLOCK)) {
+            self.glance(keys, start, block);
+            if block.iter().any(|&slot| slot >= UNSURE) {
+                for at in positions(block.iter().map(|&slot| slot >= UNSURE)).into_iter().map(|at| at as usize) {
+                    block[at] = self.settle(self.words(keys, start + at), || keys.get(start + at));
+                }
             }
         }
     }
 
-    /// Gives each short key the slot in its first cell if that is its own or `NO_SLOT`, and any other key `UNSURE`.
-    /// It does not branch, so its cache misses overlap.
-    #[inline(always)]
-    fn glance<'a>(&self, views: impl Iterator<Item = &'a View>, slots: &mut [u32]) {
-        let Some(last) = self.keys.len().checked_sub(1) else { return slots.fill(NO_SLOT) };
-        let (table, keys, seeds) = (&self.table[..], &self.keys[..=last], self.seeds);
-        for (found, view) in slots.iter_mut().zip(views) {
-            let words = view.words();
-            let slot = table[home(words, seeds, table.len())];
-            let held = keys[select_unpredictable(slot as usize <= last, slot as usize, last)];
-            let is_sure = ((held.0 ^ words.0) | (held.1 ^ words.1) == 0) | ((slot == NO_SLOT) & view.is_inline());
-            *found = select_unpredictable(is_sure, slot, UNSURE);
-        }
+    /// The slot of one key.
+    pub fn intern_one(&mut self, key: &[u8]) -> u32 {
+        self.settle(View::inline(key).map_or_else(|| self.long_words(key), |view| view.words()), || key)
     }
 
     /// The slot of each key. Null equals nothing, so a key with a null has none.
     pub fn find(&self, keys: &Keys<'_>) -> Vec<u32> {
         let mut slots = vec![NO_SLOT; keys.len()];
-        self.glance(keys.views().iter(), &mut slots);
+        slots.chunks_mut(BLOCK).zip((0..).step_by(BLOCK)).for_each(|(block, start)| self.glance(keys, start, block));
         for row in positions(slots.iter().map(|&slot| slot == UNSURE)).into_iter().map(|row| row as usize) {
-            slots[row] =
-                self.probe(self.words(keys.views()[row].short_words(), keys, row), keys, row).unwrap_or(NO_SLOT);
+            let words = self.words(keys, row);
+            slots[row] = self.probe(words, hash(words, self.seeds), || keys.get(row)).unwrap_or(NO_SLOT);
         }
         keys.null_rows().iter().for_each(|&row| slots[row] = NO_SLOT);
         slots
     }
 
-    #[inline(always)]
-    fn words(&self, short: Option<Words>, keys: &Keys<'_>, row: usize) -> Words {
-        short.unwrap_or_else(|| (self.hash_long(keys, row), LONG))
-    }
-
-    #[inline(never)]
-    fn hash_long(&self, keys: &Keys<'_>, row: usize) -> u64 {
-        self.hasher.hash_one(keys.get(row))
-    }
-
-    /// The key's slot, or else the empty cell where it belongs.
-    #[inline(always)]
-    fn probe(&self, words: Words, keys: &Keys<'_>, row: usize) -> Result<u32, usize> {
-        let mut cell = home(words, self.seeds, self.table.len());
-        loop {
-            let slot = self.table[cell];
-            let Some(&held) = self.keys.get(slot as usize) else { return Err(cell) };
-            if held == words && (words.1 != LONG || *self.long[slot as usize] == *keys.get(row)) {
-                return Ok(slot);
+    /// Gives the keys from `start` on their slots, or `NO_SLOT`, if their first buckets tell. The others get `UNSURE`.
+    fn glance(&self, keys: &Keys<'_>, start: usize, slots: &mut [u32]) {
+        let rows = start..start + slots.len();
+        if keys.are_short() {
+            return self.glance_at(keys.views()[rows].iter().map(View::words), slots);
+        }
+        let words: Vec<Words> = rows.clone().map(|row| self.words(keys, row)).collect();
+        self.glance_at(words.iter().copied(), slots);
+        for ((row, words), slot) in rows.zip(words).zip(slots) {
+            if words.1 == LONG && *slot < UNSURE && *self.long[*slot as usize] != *keys.get(row) {
+                *slot = UNSURE;
             }
-            cell = (cell + 1) & (self.table.len() - 1);
         }
     }
 
-    #[inline]
-    fn insert(&mut self, cell: usize, words: Words, keys: &Keys<'_>, row: usize) -> u32 {
+    /// Each loop is short and has no branch, so that its cache misses overlap.
+    #[inline(always)]
+    fn glance_at(&self, words: impl Iterator<Item = Words> + Clone, slots: &mut [u32]) {
+        let Some(last) = self.keys.len().checked_sub(1) else { return slots.fill(NO_SLOT) };
+        let (mask, seeds) = (self.table.len() - 1, self.seeds);
+        let (table, keys) = (&self.table[..=mask], &self.keys[..=last]);
+        slots.iter_mut().zip(words.clone()).for_each(|(slot, words)| *slot = hash(words, seeds));
+        for slot in slots.iter_mut() {
+            let ([a, b, c, d], tag) = (table[*slot as usize & mask], tag(*slot, mask + 1));
+            let tagged = (a ^ tag).min(b ^ tag).min((c ^ tag).min(d ^ tag));
+            *slot = select_unpredictable(tagged as usize <= last, tagged, UNSURE + u32::from(d == EMPTY));
+        }
+        for (slot, words) in slots.iter_mut().zip(words) {
+            let held = keys[last.min(*slot as usize)];
+            *slot = select_unpredictable((held.0 ^ words.0) | (held.1 ^ words.1) == 0, *slot, UNSURE.max(*slot));
+        }
+    }
+
+    #[inline(always)]
+    fn words(&self, keys: &Keys<'_>, row: usize) -> Words {
+        keys.views()[row].short_words().unwrap_or_else(|| self.long_words(keys.get(row)))
+    }
+
+    #[inline(never)]
+    fn long_words(&self, key: &[u8]) -> Words {
+        (self.hasher.hash_one(key), LONG)
+    }
+
+    /// The key's slot, or else the bucket that has room for it.
+    #[inline(always)]
+    fn probe<'k>(&self, words: Words, hash: u32, key: impl Fn() -> &'k [u8]) -> Result<u32, usize> {
+        let mask = self.table.len() - 1;
+        let is_its = |&slot: &u32| {
+            self.keys.get(slot as usize) == Some(&words) && (words.1 != LONG || *self.long[slot as usize] == *key())
+        };
+        let mut bucket = hash as usize & mask;
+        loop {
+            if let Some(slot) = self.table[bucket].map(|cell| cell ^ tag(hash, mask + 1)).into_iter().find(is_its) {
+                return Ok(slot);
+            } else if self.table[bucket][3] == EMPTY {
+                return Err(bucket);
+            }
+            bucket = (bucket + 1) & mask;
+        }
+    }
+
+    /// The key's slot, which it gets now if it has none.
+    #[inline(always)]
+    fn settle<'k>(&mut self, words: Words, key: impl Fn() -> &'k [u8]) -> u32 {
+        let hash = hash(words, self.seeds);
+        let bucket = match self.probe(words, hash, &key) {
+            Ok(slot) => return slot,
+            Err(bucket) => bucket,
+        };
         let slot = self.free.pop().unwrap_or(self.keys.len() as u32);
         match self.keys.get_mut(slot as usize) {
             Some(vacant) => *vacant = words,
@@ -145,36 +185,47 @@ impl Dictionary {
         }
         if words.1 == LONG {
             self.long.resize_with(self.long.len().max(slot as usize + 1), Box::default);
-            self.long[slot as usize] = keys.get(row).into();
+            self.long[slot as usize] = key().into();
         }
-        (self.table[cell], self.slots) = (slot, self.slots.max(self.keys.len()));
-        if wanted_cells(self.len()) > self.table.len() {
-            self.rebuild(self.len());
+        self.slots = self.slots.max(self.keys.len());
+        if wanted_buckets(self.keys.len()) > self.table.len() {
+            self.rebuild(self.keys.len());
+        } else {
+            self.enter(bucket, hash, slot);
         }
         slot
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, bucket: usize, hash: u32, slot: u32) {
+        let cell = tag(hash, self.table.len()) | slot;
+        let bucket = &mut self.table[bucket];
+        bucket[bucket[..3].iter().map(|&cell| usize::from(cell != EMPTY)).sum::<usize>()] = cell;
     }
 
     fn len(&self) -> usize {
         self.keys.len() - self.free.len()
     }
 
-    /// Makes the table anew, with room for `keys` keys.
+    /// Makes the table anew, with room for `slots` slots.
     #[inline(never)]
-    fn rebuild(&mut self, keys: usize) {
-        self.table = vec![NO_SLOT; wanted_cells(keys).next_power_of_two()];
+    fn rebuild(&mut self, slots: usize) {
+        self.table = vec![[EMPTY; 4]; wanted_buckets(slots).next_power_of_two()];
+        let mask = self.table.len() - 1;
         for slot in positions(self.keys.iter().map(|words| words.1 != VACANT.1)) {
-            let mut cell = home(self.keys[slot as usize], self.seeds, self.table.len());
-            while self.table[cell] != NO_SLOT {
-                cell = (cell + 1) & (self.table.len() - 1);
+            let hash = hash(self.keys[slot as usize], self.seeds);
+            let mut bucket = hash as usize & mask;
+            while self.table[bucket][3] != EMPTY {
+                bucket = (bucket + 1) & mask;
             }
-            self.table[cell] = slot;
+            self.enter(bucket, hash, slot);
         }
     }
 
-    /// Forgets the keys whose slots `is_live` rejects.
+    /// Forgets the keys whose slots `is_live` rejects. It is asked about vacant slots too.
     pub fn retain(&mut self, mut is_live: impl FnMut(usize) -> bool) {
-        let before = self.len();
-        for (slot, words) in self.keys.iter_mut().enumerate().filter(|(_, words)| **words != VACANT) {
+        let (before, slots) = (self.len(), self.keys.len());
+        for (slot, words) in self.keys.iter_mut().enumerate() {
             *words = select_unpredictable(is_live(slot), *words, VACANT);
         }
         self.keys.truncate(self.keys.iter().rposition(|words| *words != VACANT).map_or(0, |last| last + 1));
@@ -185,19 +236,8 @@ impl Dictionary {
         self.free = positions(self.keys.iter().map(|words| words.1 == VACANT.1));
         self.free.reverse();
         if self.len() < before {
-            self.rebuild(before);
+            self.rebuild(slots);
         }
-    }
-
-    /// Forgets every key, and starts again from slot 0.
-    pub fn clear(&mut self) {
-        let before = self.len();
-        self.keys.clear();
-        self.keys.shrink_to(FEWEST_CELLS + 2 * before);
-        (self.long, self.free, self.slots) = (Vec::new(), Vec::new(), 0);
-        // Where many keys and few take turns, the table should not have to grow again each time.
-        let cells = wanted_cells(before).next_power_of_two().max(self.table.len() / 2);
-        self.table = vec![NO_SLOT; cells];
     }
 }
 
@@ -207,7 +247,7 @@ mod tests {
 
     use epl_compiler::Type;
 
-    use super::{Dictionary, Keys, NO_SLOT, Rows};
+    use super::{Dictionary, Keys, NO_SLOT};
     use crate::data::Column;
 
     #[test]
@@ -220,7 +260,7 @@ mod tests {
             let (keys, mut slots) = (Keys::new(&[&column], names.len()), Vec::new());
             let expected: Vec<u32> = names.iter().map(|name| known.get(name).copied().unwrap_or(NO_SLOT)).collect();
             assert_eq!(dictionary.find(&keys), expected);
-            dictionary.intern(&keys, &Rows::Range(0..names.len()), &mut slots);
+            dictionary.intern(&keys, 0..names.len(), &mut slots);
             for (name, slot) in names.into_iter().zip(slots) {
                 assert!(known.contains_key(&name) || known.values().all(|&other| other != slot));
                 assert_eq!(*known.entry(name).or_insert(slot), slot);

@@ -3,7 +3,7 @@
 //! Text is its own key, so the commonest key needs no encoding. Everything else starts with a byte that UTF-8
 //! never uses.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::hash::BuildHasher;
 
 use epl_compiler::Value;
@@ -90,6 +90,14 @@ pub(crate) fn encode_part(value: &Value, bytes: &mut impl Bytes) {
     bytes.add(&[SEPARATOR]);
 }
 
+/// The key that [`Keys`] gives a row with these values.
+pub(crate) fn of_values(values: impl IntoIterator<Item = impl Borrow<Value>>) -> smallvec::SmallVec<[u8; 16]> {
+    let mut bytes = smallvec::SmallVec::new();
+    values.into_iter().for_each(|value| encode_part(value.borrow(), &mut bytes));
+    bytes.pop();
+    bytes
+}
+
 /// Appends the key of one cell.
 #[inline]
 pub(crate) fn encode_cell(column: &Column, row: usize, bytes: &mut Vec<u8>) {
@@ -168,6 +176,10 @@ impl<'a> Keys<'a> {
 
     pub(super) fn views(&self) -> &[View] {
         self.texts.views()
+    }
+
+    pub(super) fn are_short(&self) -> bool {
+        self.texts.short_views().is_some()
     }
 
     pub fn null_rows(&self) -> &[usize] {

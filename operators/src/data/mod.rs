@@ -30,14 +30,6 @@ impl Rows<'_> {
         }
     }
 
-    #[inline(always)]
-    pub fn get(&self, at: usize) -> usize {
-        match self {
-            Rows::Range(range) => range.start + at,
-            Rows::Picked(rows) => rows[at] as usize,
-        }
-    }
-
     #[inline]
     pub fn for_each(&self, action: impl FnMut(usize)) {
         match self {

@@ -146,6 +146,13 @@ impl OwnedPlace {
         Self(place.time, place.root, place.tail.to_vec())
     }
 
+    /// The place whose tail is what `write_tail` appends.
+    pub fn with_tail(time: Micros, root: u64, write_tail: impl FnOnce(&mut Vec<u64>)) -> Self {
+        let mut tail = Vec::new();
+        write_tail(&mut tail);
+        Self(time, root, tail)
+    }
+
     pub fn get(&self) -> Place<'_> {
         Place { time: self.0, root: self.1, tail: &self.2 }
     }
@@ -290,9 +297,33 @@ impl Places {
         self.times[a].cmp(&self.times[b]).then_with(|| self.get(a).cmp(&self.get(b)))
     }
 
+    /// Whether the roots rise and no time falls, as in a sorted file with ties. It vectorises as [`times_rise`] does.
+    fn roots_rise(&self) -> bool {
+        self.roots.windows(2).fold(u64::MAX, |signs, pair| signs & pair[0].wrapping_sub(pair[1])) >> 63 == 1
+            && self.times.windows(2).fold(0, |signs, pair| signs | pair[1].wrapping_sub(pair[0])) >= 0
+    }
+
+    /// Places right after these, for the events that they cause in the query at `statement`, one each.
+    pub fn effects(self, statement: u32) -> Places {
+        if self.words.is_empty() {
+            let header = Place::at(0, 0).header_of_effect(statement);
+            return Places { words: vec![header; self.len()], tail_ends: (1..=self.len()).collect(), ..self };
+        }
+        let mut effects = Places::with_capacity(self.len());
+        effects.reserve_words(self.words.len() + self.len());
+        for cause in (0..self.len()).map(|row| self.get(row)) {
+            effects.push_with(cause.time, cause.root, |words| {
+                words.push(cause.header_of_effect(statement));
+                cause.write_tail(words);
+            });
+        }
+        effects
+    }
+
     /// The rows in event order, or `None` if they are in it already.
     pub fn order(&self) -> Option<Vec<u32>> {
-        if times_rise(&self.times) || (1..self.len()).all(|row| self.compare(row - 1, row).is_le()) {
+        if times_rise(&self.times) || self.roots_rise() || (1..self.len()).all(|row| self.compare(row - 1, row).is_le())
+        {
             return None;
         }
         let mut keyed: Vec<(u64, u32)> = (0..self.len() as u32).map(|row| (0, row)).collect();

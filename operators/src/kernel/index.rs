@@ -9,7 +9,7 @@ use std::ops::Range;
 use epl_compiler::time::Micros;
 
 use crate::data::key::NO_SLOT;
-use crate::data::{self, gather, times_rise};
+use crate::data::{positions, times_rise};
 
 /// The positions from `start` up to `end` of an index, all in the list of one key. They hold until it is changed.
 #[derive(Clone, Copy)]
@@ -177,88 +177,65 @@ impl Index {
 
     /// For each slot, the stretch of its list from `earliest` to `latest`, inclusive. `times` are the table's.
     pub fn stretches(&self, slots: &[u32], times: &[Micros], earliest: &[Micros], latest: &[Micros]) -> Vec<Stretch> {
-        let (mut starts, limits): (Vec<u32>, Vec<u32>) =
-            slots.iter().map(|&slot| self.list(slot)).map(|list| (list.start, list.end)).unzip();
-        self.skip(&mut starts, &limits, times, earliest, |time, earliest| time < earliest);
-        let mut ends = starts.clone();
-        self.skip(&mut ends, &limits, times, latest, |time, latest| time <= latest);
-        slots.iter().zip(starts).zip(ends).map(|((&slot, start), end)| Stretch { slot, start, end }).collect()
+        let mut stretches: Vec<Stretch> = slots.iter().map(|&slot| self.list(slot)).collect();
+        self.trim::<false>(&mut stretches, times, earliest);
+        self.trim::<true>(&mut stretches, times, latest);
+        stretches
     }
 
-    /// Moves each position towards its limit, past the events whose time `is_before` its bound.
-    #[inline(always)]
-    fn skip(
-        &self,
-        positions: &mut [u32],
-        limits: &[u32],
-        times: &[Micros],
-        bounds: &[Micros],
-        is_before: impl Fn(Micros, Micros) -> bool,
-    ) {
-        if levels(positions, limits) <= 2 {
-            return self.bisect(positions, limits, times, bounds, is_before);
+    /// Takes the events before its bound off each stretch or, if `NEWEST`, those after it.
+    ///
+    /// A list holds little more than a look-up needs, so there are mostly few. They go one at a time for as long as
+    /// that settles many stretches, and then by bisection.
+    fn trim<const NEWEST: bool>(&self, stretches: &mut [Stretch], times: &[Micros], bounds: &[Micros]) {
+        let mut open = positions(stretches.iter().map(|stretch| stretch.len() > 0));
+        // The newest event is often the one that is looking, so the first step proves nothing.
+        let mut before = [usize::MAX; 2];
+        while !open.is_empty() && open.len() <= before[0] / 2 {
+            before = [before[1], open.len()];
+            self.cut::<NEWEST, false>(1, stretches, &mut open, times, bounds);
         }
-        // The bounds are mostly close together. An event whose row is outside them needs no look at its time.
-        let (least, greatest) = bounds.iter().fold((Micros::MAX, Micros::MIN), |(a, b), &x| (a.min(x), b.max(x)));
-        let [first, last] = [least, greatest].map(|bound| times.partition_point(|&time| is_before(time, bound)) as i32);
-        let mut limits = limits.to_vec();
-        for (position, limit) in positions.iter_mut().zip(&mut limits) {
-            let length = *limit - *position;
-            if let Some(numbers) = self.arena[*position as usize..].first_chunk().filter(|_| length as usize <= SHORT) {
-                let (sure, possible) = count_below(numbers, length as usize, self.base, first, last);
-                (*position, *limit) = (*position + sure, *position + possible);
-            }
+        let lengths = open.iter().fold(0, |bits, &at| bits | stretches[at as usize].len());
+        for level in (0..u32::BITS - lengths.leading_zeros()).rev() {
+            self.cut::<NEWEST, true>(1 << level, stretches, &mut open, times, bounds);
         }
-        let open = data::positions(positions.iter().zip(&limits).map(|(position, limit)| position < limit));
-        let mut moved = gather(positions, &open);
-        self.bisect(&mut moved, &gather(&limits, &open), times, &gather(bounds, &open), is_before);
-        open.iter().zip(moved).for_each(|(&at, position)| positions[at as usize] = position);
     }
 
-    /// Does what `skip` does. All the bisections take a step together, with no branch, so that their cache misses overlap.
-    #[inline(always)]
-    fn bisect(
+    /// Takes up to `most` events off each open stretch, if all of those are out of bounds. One stays open if it has
+    /// events left, and has lost some or is being bisected.
+    ///
+    /// Each loop is short and has no branch, so that its cache misses overlap.
+    #[inline(never)]
+    fn cut<const NEWEST: bool, const BISECTS: bool>(
         &self,
-        positions: &mut [u32],
-        limits: &[u32],
+        most: u32,
+        stretches: &mut [Stretch],
+        open: &mut Vec<u32>,
         times: &[Micros],
         bounds: &[Micros],
-        is_before: impl Fn(Micros, Micros) -> bool,
     ) {
         let (arena, base) = (&self.arena[..], self.base);
-        for step in (0..levels(positions, limits)).rev().map(|level| 1 << level) {
-            for ((position, &limit), &bound) in positions.iter_mut().zip(limits).zip(bounds) {
-                let next = select_unpredictable(step < limit - *position, position.wrapping_add(step), limit);
-                // A bisection that has ended reads any time, and stays where it is.
-                let row = arena[next.saturating_sub(1) as usize].wrapping_sub(base) as usize;
-                *position = select_unpredictable(
-                    is_before(times[select_unpredictable(*position < limit, row, 0)], bound),
-                    next,
-                    *position,
-                );
+        let count = |stretch: Stretch| if BISECTS { stretch.len().min(most) } else { 1 };
+        let innermost =
+            |stretch: Stretch| if NEWEST { stretch.end - count(stretch) } else { stretch.start + count(stretch) - 1 };
+        let mut found: Vec<Micros> =
+            open.iter().map(|&at| arena[innermost(stretches[at as usize]) as usize].into()).collect();
+        found.iter_mut().for_each(|found| *found = times[(*found as u32).wrapping_sub(base) as usize]);
+        let (items, mut kept) = (&mut open[..], 0);
+        for (next, time) in (0..items.len()).zip(found) {
+            let at = items[next] as usize;
+            let (stretch, is_out) = (&mut stretches[at], if NEWEST { time > bounds[at] } else { time < bounds[at] });
+            let taken = select_unpredictable(is_out, count(*stretch), 0);
+            if NEWEST {
+                stretch.end -= taken
+            } else {
+                stretch.start += taken
             }
+            items[kept] = at as u32;
+            kept += usize::from((is_out | BISECTS) & (stretch.len() > 0));
         }
+        open.truncate(kept);
     }
-}
-
-/// The steps that the longest of some bisections takes.
-fn levels(positions: &[u32], limits: &[u32]) -> u32 {
-    let lengths = positions.iter().zip(limits).fold(0, |bits, (position, limit)| bits | (limit - position));
-    u32::BITS - lengths.leading_zeros()
-}
-
-/// A list this short is quicker to count through, several rows to an instruction, than to bisect.
-const SHORT: usize = 16;
-
-/// How many of the first `length` rows are below `first`, and how many are below `last`.
-#[inline(always)]
-fn count_below(numbers: &[u32; SHORT], length: usize, base: u32, first: i32, last: i32) -> (u32, u32) {
-    /// From `SHORT - length` on, it makes the rows past `length` as great as can be.
-    const PADDING: [[u32; SHORT]; 2] = [[0; SHORT], [u32::MAX; SHORT]];
-    let padding = &PADDING.as_flattened()[SHORT - length..][..SHORT];
-    let rows: [i32; SHORT] = std::array::from_fn(|at| (numbers[at].wrapping_sub(base) | padding[at]) as i32 & i32::MAX);
-    let count = |bound: i32| rows.iter().map(|&row| row.wrapping_sub(bound) as u32 >> 31).sum();
-    (count(first), count(last))
 }
 
 impl List {

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::Error;
 use super::fields::{Visitor, follow, path_inside, pick, visit};
-use super::to_value::to_value;
-use crate::data::{Batch, Column, Position};
+use super::to_value::{AsValue, Sink, give, to_value};
+use crate::data::{Batch, Cells, Column, Position};
 use crate::notice::Failure;
 
 /// The time of a row that has none that can be used.
@@ -101,12 +101,12 @@ impl Router {
         if self.only.is_some() {
             return Ok(self.only);
         }
-        match pick(row, STREAM_NAME) {
+        match pick(row, STREAM_NAME, AsValue) {
             Ok((Some(variant), _)) => Ok(match self.variants.iter().find(|known| known.0 == variant) {
                 Some(known) => known.1,
                 None => self.variants.push_mut((variant, self.stream_named(variant))).1,
             }),
-            Ok((None, Value::Text(name))) => Ok(self.stream_named(&name)),
+            Ok((None, Some(Value::Text(name)))) => Ok(self.stream_named(&name)),
             Ok((None, _)) => Err(Error::new("it is not an enum, and has no `_stream_` field to name its stream")),
             Err(error) => Err(error),
         }
@@ -142,7 +142,24 @@ impl Router {
 
 #[inline(always)]
 fn time_in(row: &impl Serialize, name: &str, unit: TimeUnit) -> Micros {
-    pick(row, name).ok().and_then(|(_, value)| to_time(&value, unit)).unwrap_or(NO_TIME)
+    pick(row, name, AsTime(unit)).ok().and_then(|(_, time)| time).unwrap_or(NO_TIME)
+}
+
+#[derive(Clone, Copy)]
+struct AsTime(TimeUnit);
+
+impl Sink for AsTime {
+    type Ok = Micros;
+
+    #[inline(never)]
+    fn value(self, value: Value) -> Result<Micros, Error> {
+        Ok(to_time(&value, self.0).unwrap_or(NO_TIME))
+    }
+
+    #[inline(always)]
+    fn int(self, whole: i64) -> Result<Micros, Error> {
+        Ok(self.0.to_micros(whole, 0))
+    }
 }
 
 /// A number of `unit`, or a date as RFC 3339 text.
@@ -218,7 +235,7 @@ impl Encoder {
 }
 
 fn tie(row: &impl Serialize, name: &str) -> Result<u64, Error> {
-    match pick(row, name)?.1 {
+    match pick(row, name, AsValue)?.1.unwrap_or_default() {
         Value::Int(tie @ 0..TIE_LIMIT) => Ok(tie as u64),
         other => Err(Error::new(format_args!("{} is not a whole number from 0 to {}", other.quoted(), TIE_LIMIT - 1))
             .in_field(name)),
@@ -243,6 +260,8 @@ struct Builder {
     uses: Vec<(CompactString, Use)>,
     /// How many fields of this row have been seen.
     visited: usize,
+    /// How many of `uses` are known to give each column one value.
+    whole_after: Option<usize>,
     /// The column of [`EVERY_FIELD`], and this row's entries for it.
     every: Option<(usize, Vec<(CompactString, Value)>)>,
 }
@@ -258,6 +277,7 @@ impl Builder {
             positions: Vec::new(),
             uses: Vec::new(),
             visited: 0,
+            whole_after: None,
         }
     }
 
@@ -272,13 +292,22 @@ impl Builder {
             self.columns.iter_mut().for_each(|column| column.truncate(rows));
             return outcome;
         }
-        for column in self.columns.iter_mut().filter(|column| column.len() != rows + 1) {
-            // The row lacks the field, or has it twice.
-            if column.len() == rows { column.push_null() } else { column.truncate(rows + 1) }
+        if self.whole_after != Some(self.visited) {
+            self.even_out(rows + 1);
         }
         self.times.push(time);
         self.positions.push(position);
         Ok(())
+    }
+
+    /// Makes up for the fields that a row lacks or has twice.
+    #[inline(never)]
+    fn even_out(&mut self, rows: usize) {
+        self.whole_after = Some(self.visited);
+        for column in self.columns.iter_mut().filter(|column| column.len() != rows) {
+            self.whole_after = None;
+            if column.len() < rows { column.push_null() } else { column.truncate(rows) }
+        }
     }
 
     fn take(&mut self) -> Batch {
@@ -304,6 +333,7 @@ impl Builder {
             (&[(column, None)], None) if !self.fields[column].is_timestamp => Use::Column(column),
             _ => Use::Several(columns),
         };
+        self.whole_after = None;
         self.uses.truncate(self.visited);
         self.uses.push((name.into(), how));
     }
@@ -336,14 +366,46 @@ impl Visitor for Builder {
         self.visited += 1;
         match self.uses[self.visited - 1].1 {
             Use::Nothing => {}
-            Use::Column(column) => self.columns[column].push(convert(to_value(value)?, self.fields[column].ty)?),
+            Use::Column(column) => give(value, Append(&mut self.columns[column], &self.fields[column]))?,
             Use::Several(_) => self.fill_several(name, to_value(value)?)?,
         }
         Ok(())
     }
 }
 
-#[inline(always)]
+/// Appends a value to the column of a field.
+struct Append<'a>(&'a mut Column, &'a Field);
+
+impl Sink for Append<'_> {
+    type Ok = ();
+
+    #[inline(never)]
+    fn value(self, value: Value) -> Result<(), Error> {
+        convert(value, self.1.ty).map(|value| self.0.push(value))
+    }
+
+    #[inline(always)]
+    fn int(self, int: i64) -> Result<(), Error> {
+        let Cells::Int(cells) = self.0.cells_mut() else { return self.value(int.into()) };
+        cells.push(int);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn double(self, double: f64) -> Result<(), Error> {
+        let Cells::Double(cells) = self.0.cells_mut() else { return self.value(double.into()) };
+        cells.push(double);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn text(self, text: &str) -> Result<(), Error> {
+        let Cells::Text(cells) = self.0.cells_mut() else { return self.value(text.into()) };
+        cells.push(text.as_bytes());
+        Ok(())
+    }
+}
+
 fn convert(value: Value, ty: Type) -> Result<Value, Error> {
     match (value, ty) {
         (value, _) if value.ty() == ty || value.is_null() || ty == Type::Any => Ok(value),

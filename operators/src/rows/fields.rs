@@ -5,7 +5,7 @@ use epl_compiler::Value;
 use serde::ser::{self, Impossible, Serialize, Serializer};
 
 use super::Error;
-use super::to_value::to_value;
+use super::to_value::{Sink, give, to_value};
 
 pub(super) trait Visitor {
     /// Is told the row's variant, before any field.
@@ -29,12 +29,16 @@ pub(super) fn follow(map: &Value, path: &str) -> Value {
     path.split('.').try_fold(map, Value::get).cloned().unwrap_or_default()
 }
 
-/// The variant of `row`, and the value of its field `name`, which may be a path.
+/// The variant of `row`, and what `sink` makes of its field `name`, which may be a path.
 #[inline(always)]
-pub(super) fn pick(row: &impl Serialize, name: &str) -> Result<(Option<&'static str>, Value), Error> {
-    struct Pick<'a>(&'a str, Option<&'static str>, Value);
+pub(super) fn pick<S: Sink + Copy>(
+    row: &impl Serialize,
+    name: &str,
+    sink: S,
+) -> Result<(Option<&'static str>, Option<S::Ok>), Error> {
+    struct Pick<'a, S: Sink>(&'a str, Option<&'static str>, Option<S::Ok>, S);
 
-    impl Visitor for Pick<'_> {
+    impl<S: Sink + Copy> Visitor for Pick<'_, S> {
         #[inline(always)]
         fn variant(&mut self, name: &'static str) {
             self.1.get_or_insert(name);
@@ -43,15 +47,15 @@ pub(super) fn pick(row: &impl Serialize, name: &str) -> Result<(Option<&'static 
         #[inline(always)]
         fn field<V: Serialize + ?Sized>(&mut self, name: &str, value: &V) -> Result<(), Error> {
             if name == self.0 {
-                self.2 = to_value(value)?;
+                self.2 = Some(give(value, self.3)?);
             } else if let Some(path) = path_inside(name, self.0) {
-                self.2 = follow(&to_value(value)?, path);
+                self.2 = Some(self.3.value(follow(&to_value(value)?, path))?);
             }
             Ok(())
         }
     }
 
-    let mut pick = Pick(name, None, Value::Null);
+    let mut pick = Pick(name, None, None, sink);
     visit(row, &mut pick)?;
     Ok((pick.1, pick.2))
 }

@@ -8,7 +8,7 @@ use epl_compiler::plan::{Feed, FeedId, NodeId, StreamId};
 use foldhash::HashMap;
 
 use super::scan::Scan;
-use super::select::{Picks, Selector, constant_columns};
+use super::select::{Selectors, constant_columns};
 use super::{Outbox, Packet, Worker};
 use crate::data::{Batch, Column, Rows, gather};
 use crate::eval::{first_failures, sound_rows};
@@ -27,7 +27,7 @@ pub(crate) struct Sender {
 /// The indexes and constants of one plan's shared scans, each built when it is first needed.
 #[derive(Default)]
 pub(super) struct Dispatcher {
-    selectors: HashMap<StreamId, Vec<Selector>>,
+    selectors: HashMap<StreamId, Selectors>,
     constants: HashMap<NodeId, Vec<Column>>,
 }
 
@@ -90,24 +90,16 @@ impl Outbox {
     /// For each feed that a selector finds any for, the rows of its events, in order, and their variants.
     fn select(&mut self, plan: &Plan, stream: StreamId, events: &Batch) -> BTreeMap<FeedId, (Vec<u32>, Vec<u32>)> {
         let plans = &plan.sharing.scans[&stream].selectors;
-        let selectors =
-            self.dispatcher.selectors.entry(stream).or_insert_with(|| plans.iter().map(Selector::new).collect());
+        let selectors = self.dispatcher.selectors.entry(stream).or_insert_with(|| Selectors::new(plans));
         let mut by_feed: BTreeMap<FeedId, (Vec<u32>, Vec<u32>)> = BTreeMap::new();
-        for (selector, shared) in selectors.iter().zip(plans) {
-            let member = |member: &u32| &shared.members[*member as usize];
-            let pass = |picks: Picks| {
-                let mut first = 0;
-                for run in picks.members.chunk_by(|a, b| member(a).feed == member(b).feed) {
-                    let (rows, variants) = by_feed.entry(member(&run[0]).feed).or_default();
-                    rows.extend_from_slice(&picks.rows[first..first + run.len()]);
-                    variants.extend(run.iter().map(|at| member(at).variant));
-                    first += run.len();
-                }
-            };
-            selector.run(shared, events, pass, |row, at, cause| {
-                reject(plan, (member(&at).feed, member(&at).variant), events, row, cause, &mut self.rejections);
-            });
-        }
+        let pass = |feed, rows: &[u32], variants: &[u32]| {
+            let picked = by_feed.entry(feed).or_default();
+            picked.0.extend_from_slice(rows);
+            picked.1.extend_from_slice(variants);
+        };
+        selectors.run(plans, events, pass, |row, member, cause| {
+            reject(plan, (member.feed, member.variant), events, row, cause, &mut self.rejections);
+        });
         for (rows, variants) in by_feed.values_mut().filter(|(rows, _)| !rows.is_sorted()) {
             let mut order: Vec<u32> = (0..rows.len() as u32).collect();
             order.sort_by_key(|&at| rows[at as usize]);

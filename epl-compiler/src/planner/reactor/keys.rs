@@ -7,11 +7,21 @@ use crate::planner::keys::is_per_event;
 
 /// Whether each event is handled by itself, wherever it is.
 pub(super) fn is_stateless(statement: &Statement) -> bool {
-    matches!(statement.source, Source::Stream)
-        && statement.views.iter().all(|view| view.window == Window::Unbounded && view.lookbacks.is_none())
-        && statement.totals.is_empty()
-        && statement.subselects.is_empty()
+    matches!(statement.source, Source::Stream) && statement.only_projects()
+}
+
+/// Whether it reacts to nothing but the events of `stream`: to no other stream, and to no timer.
+pub(super) fn reacts_only_to(statement: &Statement, stream: StreamId) -> bool {
+    use PatternOperator::{At, EveryDistinct, Interval, Within};
+    let is_timed = |node: &PatternNode| matches!(node.operator, At(_) | EveryDistinct(..) | Interval(_) | Within(..));
+    statement.taps.iter().all(|tap| tap.stream == stream)
+        && statement.views.iter().all(|view| !matches!(view.window, Window::Time(_) | Window::TimeBatch(_)))
         && statement.output.is_none()
+        && match &statement.source {
+            Source::Pattern(nodes) => !nodes.iter().any(is_timed),
+            Source::Recognize(recognize) => recognize.interval.is_none(),
+            Source::Stream | Source::Join(_) => true,
+        }
 }
 
 /// A key for each stream, such that events with different keys never affect each other's rows.

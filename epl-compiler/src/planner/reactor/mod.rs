@@ -149,6 +149,12 @@ impl Feeds {
 
     fn connect_statement(&mut self, statement: &mut Statement) {
         statement.taps.iter_mut().for_each(|tap| self.connect(tap, true));
+        for computed in &mut statement.computed {
+            if let Computed::Current(tap, value) = computed {
+                self.connect(tap, false);
+                self.store(tap.stream, 0, value);
+            }
+        }
         let streams: Vec<Option<StreamId>> = statement.aliases.iter().map(|alias| alias.stream).collect();
         statement.for_each_expr(&mut |expr| {
             expr.rewrite(&mut |leaf| {
@@ -214,9 +220,13 @@ impl Planner {
             }));
             let mut statement = Statement { query: member.id, scope: index, ..statement.clone() };
             for computed in &mut statement.computed {
-                if let Computed::Register(register) = computed {
-                    *register = intern(&mut reactor.scopes[index].registers, scope.registers[*register].clone());
-                }
+                let Computed::Register(register) = *computed else { continue };
+                let (tap, value) = scope.registers[register].clone();
+                *computed = if tap.test.is_none() && keys::reacts_only_to(&member.esper().statement, tap.stream) {
+                    Computed::Current(tap, value)
+                } else {
+                    Computed::Register(intern(&mut reactor.scopes[index].registers, (tap, value)))
+                };
             }
             reactor.statements.push(statement);
         }

@@ -9,7 +9,7 @@ use super::search::{Progress, Searcher};
 use super::table::stored_arguments;
 use crate::aggregate::{Aggregator, Rests, Source, aggregator};
 use crate::data::key::{Dictionary, Keys};
-use crate::data::{Column, Rows, gather, positions};
+use crate::data::{Column, gather, positions};
 use crate::eval::{Failures, sound_rows};
 use crate::kernel::index::Stretch;
 
@@ -31,7 +31,7 @@ impl Lists {
     /// The list of each event. Events come partial match by partial match.
     fn group(&mut self, keys: &Keys<'_>, owners: &[u32], rows: &[u32]) -> Vec<u32> {
         let mut lists = Vec::new();
-        self.group_keys.intern(keys, &Rows::Range(0..keys.len()), &mut lists);
+        self.group_keys.intern(keys, 0..keys.len(), &mut lists);
         self.latest.resize(self.group_keys.slots(), (u32::MAX, 0));
         for ((list, &owner), &row) in lists.iter_mut().zip(owners).zip(rows) {
             let latest = &mut self.latest[*list as usize];

@@ -10,8 +10,8 @@ use epl_compiler::time::Micros;
 use super::partial::Partials;
 use super::search::{Progress, Searcher};
 use super::serial::{self, Partitions};
+use crate::data::gather;
 use crate::data::key::Dictionary;
-use crate::data::{Rows, gather};
 use crate::kernel::BEGINNING;
 use crate::kernel::index::Stretch;
 
@@ -30,7 +30,7 @@ impl Searcher<'_> {
         }
 
         let (columns, mut slots) = (serial::key_columns(view, &triggers), Vec::new());
-        Dictionary::default().intern(&serial::keys(&columns, triggers.len), &Rows::Range(0..triggers.len), &mut slots);
+        Dictionary::default().intern(&serial::keys(&columns, triggers.len), 0..triggers.len, &mut slots);
         // For each partition, the floor of the present instant, and the end of the last match kept.
         let (mut known, mut kept) = (vec![(BEGINNING, BEGINNING); triggers.len], Vec::new());
         let mut floors = partitions.floors(view, &triggers);

@@ -81,12 +81,16 @@ impl<'a> Located<'a> {
         best
     }
 
-    /// Appends each match's place: right after its last event or, if `closes_instant`, after all of its time.
+    /// Each match's place: right after its last event or, if `closes_instant`, after all of its time.
     /// Rows with one cause are in the order in which `BATCHMODE` takes matches, and then in that of their groups.
-    pub fn push_places(&self, closes_instant: bool, places: &mut Places) {
+    pub fn places(&self, closes_instant: bool) -> Places {
         let (join, search) = (self.view.join, self.view.search);
         let is_one_per_cause =
             !closes_instant && join.searches.len() == 1 && search.plain.len() == 1 && search.grouped.is_none();
+        if is_one_per_cause && !matches!(search.extent, Extent::OpenEnd(_)) {
+            return self.plain[0].ends.take(&Rows::Picked(self.plain[0].rows)).effects(join.statement);
+        }
+        let mut places = Places::with_capacity(self.len);
         places.reserve_words(self.len * if is_one_per_cause { 1 } else { 2 * self.plain.len() + 6 });
         for at in 0..self.len {
             let end = self.end(at);
@@ -109,6 +113,7 @@ impl<'a> Located<'a> {
                 self.grouped.iter().for_each(|bound| bound.place(at, Edge::End).write(words));
             });
         }
+        places
     }
 }
 
@@ -128,8 +133,8 @@ impl Searcher<'_> {
         let mut failures = evaluator.failures;
         columns.iter().for_each(|column| report_overflows(column, &mut failures));
 
-        let (located, mut ends) = (Located::new(view, &finished), Places::with_capacity(finished.len));
-        located.push_places(view.search.closes_instant, &mut ends);
+        let located = Located::new(view, &finished);
+        let ends = located.places(view.search.closes_instant);
         let starts = view.join.has_length.then(|| {
             let mut starts = Places::with_capacity(finished.len);
             (0..finished.len).for_each(|at| starts.push(located.start(at)));

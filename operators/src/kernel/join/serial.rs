@@ -83,7 +83,8 @@ pub(super) fn keys(columns: &[Column], rows: usize) -> Keys<'_> {
 pub(super) fn in_order(found: &[(View<'_>, Partials)]) -> Vec<(usize, usize)> {
     let (mut places, mut matches) = (Places::default(), Vec::new());
     for (search, (view, partials)) in found.iter().enumerate() {
-        Located::new(*view, partials).push_places(view.search.closes_instant || !view.join.is_ordered, &mut places);
+        let own = Located::new(*view, partials).places(view.search.closes_instant || !view.join.is_ordered);
+        places.extend(&own, &Rows::Range(0..own.len()));
         matches.extend((0..partials.len).map(|at| (search, at)));
     }
     places.order().map_or_else(|| matches.clone(), |order| crate::data::gather(&matches, &order))

@@ -30,8 +30,12 @@ pub(super) struct Panes {
     pub aggregators: Vec<Box<dyn Aggregator>>,
     /// How many events each row stands for.
     pub counts: Vec<u64>,
-    /// The groups of the open pane. They are the table's last rows, in the order of their slots.
-    open_groups: Dictionary,
+    /// The keys of recent panes, since the next pane mostly has the same.
+    keys: Dictionary,
+    /// By slot, the key's row in the open pane, or `NO_SLOT`.
+    open_rows: Vec<u32>,
+    /// The slots that have a row in the open pane. Those rows are the table's last.
+    open_slots: Vec<u32>,
     open_until: Micros,
 }
 
@@ -47,7 +51,9 @@ impl Table {
         let panes = plan.panes.as_ref().map(|panes| Panes {
             aggregators: panes.aggregates.iter().map(aggregator).collect(),
             counts: Vec::new(),
-            open_groups: Dictionary::default(),
+            keys: Dictionary::default(),
+            open_rows: Vec::new(),
+            open_slots: Vec::new(),
             open_until: BEGINNING,
         });
         let indexes = plan.indexes.iter().map(|_| Index::default()).collect();
@@ -74,7 +80,7 @@ impl Table {
                 continue;
             }
             let keys = Keys::of(&rows.columns, key, rows.len());
-            dictionary.intern(&keys, &Rows::Range(0..rows.len()), slots);
+            dictionary.intern(&keys, 0..rows.len(), slots);
             keys.null_rows().iter().for_each(|&row| slots[held + row] = NO_SLOT);
         }
         self.events.append(rows);
@@ -108,8 +114,10 @@ impl Table {
         if let Some(panes) = &mut self.panes {
             panes.counts.drain(..expired);
             panes.aggregators.iter_mut().for_each(|aggregator| aggregator.drop_front(expired));
-            if live < panes.open_groups.slots() {
+            if live < panes.open_slots.len() {
                 panes.open_until = BEGINNING;
+            } else {
+                panes.open_slots.iter().for_each(|&slot| panes.open_rows[slot as usize] -= expired as u32);
             }
         }
     }
@@ -173,21 +181,23 @@ impl Panes {
         let (mut groups, mut firsts) = (Vec::with_capacity(events.len()), Vec::new());
         while let Some(&time) = events.end_times().get(groups.len()) {
             if time >= self.open_until {
-                self.open_groups.clear();
+                self.close();
                 self.open_until = pane_end(&plan.grids, time);
             }
-            let (rows, first_group) =
-                (groups.len()..events.count_before(self.open_until), self.counts.len() - self.open_groups.slots());
-            self.open_groups.intern(&keys, &Rows::Range(rows.clone()), &mut groups);
-            self.counts.resize(first_group + self.open_groups.slots(), 0);
-            let counts = &mut self.counts[..];
+            let rows = groups.len()..events.count_before(self.open_until);
+            self.keys.intern(&keys, rows.clone(), &mut groups);
+            self.open_rows.resize(self.keys.slots(), NO_SLOT);
+            let open_rows = &mut self.open_rows[..];
             for (row, group) in rows.clone().zip(&mut groups[rows]) {
-                *group += first_group as u32;
-                let count = &mut counts[*group as usize];
-                if *count == 0 {
+                let open_row = &mut open_rows[*group as usize];
+                if *open_row == NO_SLOT {
+                    *open_row = self.counts.len() as u32;
+                    self.counts.push(0);
+                    self.open_slots.push(*group);
                     firsts.push(row as u32);
                 }
-                *count += 1;
+                *group = *open_row;
+                self.counts[*group as usize] += 1;
             }
         }
         for (aggregate, aggregator) in plan.aggregates.iter().zip(&mut self.aggregators) {
@@ -195,5 +205,13 @@ impl Panes {
             aggregator.add(&groups, &stored_arguments(aggregate, None, events).expect("panes read stored columns"), 0);
         }
         events.take(&Rows::Picked(&firsts))
+    }
+
+    /// Ends the open pane, and forgets the keys if few of them were in it.
+    fn close(&mut self) {
+        if self.keys.slots() > 4 * self.open_slots.len() + 1024 {
+            (self.keys, self.open_rows, self.open_slots) = Default::default();
+        }
+        self.open_slots.drain(..).for_each(|slot| self.open_rows[slot as usize] = NO_SLOT);
     }
 }

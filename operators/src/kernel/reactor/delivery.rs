@@ -5,6 +5,7 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::rc::Rc;
 
+use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::{Destination, Selector};
 use epl_compiler::plan::{Node, Output};
 use epl_compiler::{Plan, Value};
@@ -12,7 +13,7 @@ use epl_compiler::{Plan, Value};
 use super::alarms::Rank;
 use super::statement::Given;
 use super::tuple::{Facts, Row, of_row};
-use crate::data::{Batch, Column, OwnedPlace, Place, Places};
+use crate::data::{Batch, Column, OwnedPlace, Place};
 
 /// The most events that the statements of one node may make for each other out of one event or timer.
 pub(super) const MOST_STEPS: u32 = 100_000;
@@ -73,28 +74,27 @@ impl Delivery {
         (plan, node): (&Plan, &Node),
     ) {
         for (row, has_left) in given.drain(..) {
-            let push_place = |places: &mut Places| {
-                places.push_with(cause.place.time, cause.place.root, |words| {
-                    let start = words.len();
-                    words.push(cause.place.header_of_effect(facts.plan.query as u32));
-                    words.extend_from_slice(cause.place.tail);
-                    Place::cap_tail(words, start);
-                    words.extend(cause.rank.into_iter().flatten().chain([*ordinal]));
-                });
+            let (time, root) = (cause.place.time, cause.place.root);
+            let write_tail = |words: &mut Vec<u64>| {
+                let start = words.len();
+                words.push(cause.place.header_of_effect(facts.plan.query as u32));
+                cause.place.write_tail(words);
+                Place::cap_tail(words, start);
+                words.extend(cause.rank.into_iter().flatten());
+                words.push(*ordinal);
             };
             let takes = |destination: &&Destination| {
                 [Selector::Both, if has_left { Selector::Old } else { Selector::New }].contains(&destination.selector)
             };
             for Destination { columns, output, input, .. } in facts.plan.destinations.iter().filter(takes) {
-                let fields = |columns: &Vec<_>| {
-                    facts.soundly(|| columns.iter().map(|column| of_row(column, &row, facts)).collect())
-                };
-                let Some(fields): Option<Row> = columns.as_ref().map_or(Some(row.clone()), fields) else { continue };
+                let fields = columns.as_ref().map_or_else(|| Some(row.clone()), |columns| remake(&row, columns, facts));
+                let Some(fields) = fields else { continue };
                 if let Some(output) = *output {
                     let batch = self.batch(output, plan, node);
-                    push_place(&mut batch.ends);
-                    let values = fields.iter().cloned().chain([has_left.then_some(true).into()]);
-                    batch.columns.iter_mut().zip(values).for_each(|(column, value): (_, Value)| column.push(value));
+                    batch.ends.push_with(time, root, write_tail);
+                    let removal: Value = has_left.then_some(true).into();
+                    let values = fields.iter().chain([&removal]);
+                    batch.columns.iter_mut().zip(values).for_each(|(column, value)| column.push_copy(value));
                     self.rows += 1;
                 }
                 let Some(input) = *input else { continue };
@@ -102,11 +102,10 @@ impl Delivery {
                 if steps.replace(steps.get().saturating_add(1)) == MOST_STEPS {
                     facts.settle(Err(format!("statements feed each other more than {MOST_STEPS} times for one event")));
                 }
-                let columns = plan.feeds[node.feeds[input]].columns.iter().map(|column| of_row(column, &fields, facts));
-                if let Some(row) = facts.soundly(|| columns.collect()).filter(|_| steps.get() <= MOST_STEPS) {
-                    let mut place = Places::default();
-                    push_place(&mut place);
-                    self.inner.push(Reverse(Inner { place: OwnedPlace::new(place.get(0)), input, row, steps }));
+                let row = remake(&fields, &plan.feeds[node.feeds[input]].columns, facts);
+                if let Some(row) = row.filter(|_| steps.get() <= MOST_STEPS) {
+                    let place = OwnedPlace::with_tail(time, root, write_tail);
+                    self.inner.push(Reverse(Inner { place, input, row, steps }));
                 }
             }
             *ordinal += 1;
@@ -125,4 +124,12 @@ impl Delivery {
         }
         batch
     }
+}
+
+/// The row that `columns` make of `row`, unless one fails.
+fn remake(row: &Row, columns: &[Expr], facts: &Facts<'_>) -> Option<Row> {
+    if columns.len() == row.len() && columns.iter().enumerate().all(|(at, column)| column.as_column() == Some(at)) {
+        return Some(row.clone());
+    }
+    facts.soundly(|| columns.iter().map(|column| of_row(column, row, facts)).collect())
 }

@@ -1,21 +1,24 @@
 //! Takes one event or one set of timers to the statements and partitions that it concerns.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
+use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::{self, Source, Tap};
 use epl_compiler::time::Micros;
+use epl_compiler::{Type, Value};
 use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Appointment, Timers, Wake, rank};
 use super::automaton::{Automaton, Run};
 use super::delivery::{Cause, Delivery};
-use super::event::{Event, column};
+use super::event::Event;
 use super::flat::{States, Transition};
 use super::partitions::{OWN, Partitions};
-use super::statement::{Given, Reaction, State, Stimulus};
+use super::statement::{Given, Reaction, State, Stimulus, project};
 use super::tuple::Facts;
 use super::warm::AHEAD;
-use crate::data::{Batch, Place, root};
+use crate::data::{Place, root};
 use crate::kernel::Context;
 use crate::notice::Rejection;
 
@@ -30,11 +33,11 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    /// It is unknown for what is no state of the table.
-    #[inline]
-    fn transition(&self, state: u32, symbol: u8) -> Transition {
-        let entry = (state as usize) << self.taps.len() | usize::from(symbol);
-        self.transitions.get(entry).copied().unwrap_or(Transition::UNKNOWN)
+    /// Takes a step of the table, if it is known and has no match. What is no state of the table has none.
+    #[inline(always)]
+    fn steps_quietly(&self, state: &mut u32, symbol: u8) -> bool {
+        let entry = (*state as usize) << self.taps.len() | usize::from(symbol);
+        self.transitions.get(entry).filter(|step| step.matches == 0).map(|step| *state = step.next).is_some()
     }
 }
 
@@ -51,9 +54,11 @@ pub(super) struct Audience {
     pub scope: usize,
     /// The index of the scope's key for this feed, if it has one.
     pub key: Option<usize>,
+    /// Whether equal keys have the very same values, as 1 and 1.0 do not.
+    has_exact_key: bool,
     registers: Vec<usize>,
     pub listeners: Vec<Listener>,
-    /// Whether all its statements are tables, in a context that takes every event of the feed.
+    /// Whether all its statements are tables, in a context that takes every event of the feed and keeps none.
     pub can_coast: bool,
 }
 
@@ -90,13 +95,17 @@ pub(super) fn audiences(plan: &reactor::Reactor, inputs: usize) -> Vec<Vec<Audie
             (&plan.scopes[scope], members.filter_map(listener).collect::<Vec<_>>());
         let registers: Vec<usize> = (0..registers.len()).filter(|&at| registers[at].0.input == input).collect();
         let key = keys.iter().position(|key| key.tap.input == input);
-        let takes_all = key.is_some_and(|key| keys[key].tap.test.is_none())
-            && registers.iter().all(|&at| plan.scopes[scope].registers[at].0.test.is_none());
+        let takes_all = key.is_some_and(|key| keys[key].tap.test.is_none()) && registers.is_empty();
+        let types = |at: usize| keys[at].values.iter().map(|part| part.ty);
+        let has_exact_key = (0..keys.len()).all(|at| {
+            types(at).eq(types(0)) && types(at).all(|ty| matches!(ty, Type::Boolean | Type::Int | Type::Text))
+        });
         let are_tables =
             !listeners.is_empty() && listeners.iter().all(|one| States::suit(&plan.statements[one.statement]));
         (key.is_some() || !registers.is_empty() || !listeners.is_empty()).then_some(Audience {
             scope,
             key,
+            has_exact_key,
             registers,
             listeners,
             can_coast: takes_all && are_tables,
@@ -111,6 +120,16 @@ pub(super) struct Turn<'a> {
     pub plan: &'a reactor::Reactor,
     pub cause: Cause<'a>,
     pub slot: u32,
+    event: Option<&'a Event<'a>>,
+    /// See [`Facts::event_key`].
+    event_key: &'a [Expr],
+}
+
+impl<'a> Turn<'a> {
+    #[inline]
+    pub fn new(plan: &'a reactor::Reactor, cause: Cause<'a>, slot: u32) -> Self {
+        Self { plan, cause, slot, event: None, event_key: &[] }
+    }
 }
 
 impl Dispatcher {
@@ -139,14 +158,15 @@ impl Dispatcher {
         }
     }
 
-    /// Gives an event to one scope. `slot` is that of its key, and `symbol` tells which taps of a listener it passes.
+    /// Gives an event to one scope. `slot` is that of its key, and `symbol` tells which taps of a listener it passes, unless
+    /// that has had it.
     #[inline]
     pub fn event(
         &mut self,
         audience: &mut Audience,
         event: &Event<'_>,
         turn: Turn<'_>,
-        symbol: impl Fn(usize, &Listener) -> u8,
+        symbol: impl Fn(usize, &Listener) -> Option<u8>,
         context: &mut Context<'_>,
     ) {
         let scope = &turn.plan.scopes[audience.scope];
@@ -163,42 +183,25 @@ impl Dispatcher {
                 self.start(audience.scope, turn, context);
             }
         }
-        self.notify(audience, event, turn, symbol, context);
+        let event_key = if audience.has_exact_key { &key.values[..] } else { &[] };
+        self.notify(audience, event, Turn { event_key, ..turn }, symbol, context);
         self.end_if_idle(audience.scope, turn);
     }
 
-    /// Takes the events at `rows` for as long as they only move tables on. Returns how many it took.
+    /// Takes the events at `rows` for as long as they only move tables on. Returns the row at which it has stopped, and
+    /// how many of the listeners have had that event.
     #[inline(never)]
-    pub fn coast(
-        &mut self,
-        audience: &Audience,
-        plan: &reactor::Reactor,
-        (events, Prepared { slots, symbols }): (&Batch, &Prepared),
-        rows: impl Iterator<Item = usize>,
-    ) -> usize {
-        let (partitions, registers) = (&mut self.scopes[audience.scope], &plan.scopes[audience.scope].registers);
-        let lanes: SmallVec<[_; 8]> =
-            audience.listeners.iter().zip(symbols).map(|(listener, symbols)| (listener, &symbols[..])).collect();
-        let columns: SmallVec<[_; 2]> =
-            audience.registers.iter().map(|&at| (at, &events.columns[column(&registers[at].1)])).collect();
-        let (lanes, columns, mut taken) = (&lanes[..], &columns[..], 0);
-        let steps = &mut SmallVec::<[u32; 8]>::from_elem(0, lanes.len())[..];
-        for row in rows {
-            let (slot, mut matches) = (slots[row], 0);
+    pub fn coast(&mut self, audience: &Audience, prepared: &Prepared, rows: Range<usize>) -> (usize, usize) {
+        let partitions = &mut self.scopes[audience.scope];
+        for (row, &slot) in rows.clone().zip(&prepared.slots[rows.clone()]) {
             let first_cell = partitions.cell(slot, 0);
-            let flat = &mut partitions.flat[first_cell..];
-            for ((listener, symbols), step) in lanes.iter().zip(&mut *steps) {
-                let transition = listener.transition(flat[listener.position], symbols[row]);
-                (*step, matches) = (transition.next, matches | transition.matches);
+            for (at, (listener, symbols)) in audience.listeners.iter().zip(&prepared.symbols).enumerate() {
+                if !listener.steps_quietly(&mut partitions.flat[first_cell + listener.position], symbols[row]) {
+                    return (row, at);
+                }
             }
-            if matches != 0 {
-                break;
-            }
-            lanes.iter().zip(&*steps).for_each(|((listener, _), &step)| flat[listener.position] = step);
-            columns.iter().for_each(|(register, column)| partitions.copy_to_register(slot, *register, column, row));
-            taken += 1;
         }
-        taken
+        (rows.end, 0)
     }
 
     fn unkeyed_event(
@@ -206,7 +209,7 @@ impl Dispatcher {
         audience: &mut Audience,
         event: &Event<'_>,
         turn: Turn<'_>,
-        symbol: &dyn Fn(usize, &Listener) -> u8,
+        symbol: &dyn Fn(usize, &Listener) -> Option<u8>,
         context: &mut Context<'_>,
     ) {
         if turn.plan.scopes[audience.scope].keys.is_empty() {
@@ -224,7 +227,7 @@ impl Dispatcher {
     fn begin_only_partition(&mut self, scope: usize, turn: Turn<'_>, context: &mut Context<'_>) {
         let partitions = &mut self.scopes[scope];
         if partitions.flat.is_empty() {
-            let slot = partitions.slot(&[]);
+            let slot = partitions.slot(&[] as &[Value]);
             partitions.begin(slot, []);
             self.start(scope, Turn { slot, ..turn }, context);
         }
@@ -274,10 +277,10 @@ impl Dispatcher {
         audience: &mut Audience,
         event: &Event<'_>,
         turn: Turn<'_>,
-        symbol: impl Fn(usize, &Listener) -> u8,
+        symbol: impl Fn(usize, &Listener) -> Option<u8>,
         context: &mut Context<'_>,
     ) {
-        let scope = audience.scope;
+        let (scope, turn) = (audience.scope, Turn { event: Some(event), ..turn });
         for &register in &audience.registers {
             let (tap, value) = &turn.plan.scopes[scope].registers[register];
             if event.passes(tap) {
@@ -286,16 +289,14 @@ impl Dispatcher {
         }
         let first_cell = self.scopes[scope].cell(turn.slot, 0);
         for (at, listener) in audience.listeners.iter_mut().enumerate() {
-            let (symbol, state) = (symbol(at, listener), &mut self.scopes[scope].flat[first_cell + listener.position]);
+            let Some(symbol) = symbol(at, listener) else { continue };
+            let state = &mut self.scopes[scope].flat[first_cell + listener.position];
             if *state == OWN {
                 if symbol != 0 {
                     self.react(listener.statement, Stimulus::Event(event), turn, context);
                 }
-                continue;
-            }
-            match listener.transition(*state, symbol) {
-                Transition { next, matches: 0 } => *state = next,
-                _ => self.step_table(listener, event, symbol, turn, context),
+            } else if !listener.steps_quietly(state, symbol) {
+                self.step_table(listener, event, symbol, turn, context);
             }
         }
     }
@@ -346,7 +347,16 @@ impl Dispatcher {
     ) -> (Automaton, u32) {
         let (plan, now) = (&turn.plan.statements[index], turn.cause.place.time);
         let Source::Pattern(nodes) = &plan.source else { unreachable!("only a pattern has a table") };
-        let facts = &Facts { plan, now, key: &[], registers: &[], subselects: &[], failures: &self.failures };
+        let facts = &Facts {
+            plan,
+            now,
+            event: None,
+            key: &[],
+            event_key: &[],
+            registers: &[],
+            subselects: &[],
+            failures: &self.failures,
+        };
         let alarms = &mut Alarms { timers: &mut self.timers, now, statement: 0, slot: 0, key: &[], rank: None };
         let mut run = Run { automaton: &mut automaton, nodes, facts, alarms, matches: SmallVec::new() };
         action(&mut run);
@@ -362,8 +372,7 @@ impl Dispatcher {
             wakes.extend(self.timers.pop_first().map(|next| next.1));
         }
         let Appointment { time, statement, rank, slot } = appointment;
-        let turn =
-            Turn { plan, cause: Cause { place: Place::at(time, root::TIMER), rank: Some(rank), steps: None }, slot };
+        let turn = Turn::new(plan, Cause { place: Place::at(time, root::TIMER), rank: Some(rank), steps: None }, slot);
         let scope = plan.statements[statement as usize].scope;
         self.turn += 1;
         if wakes[0] == Wake::Start {
@@ -396,21 +405,24 @@ impl Dispatcher {
         &mut self,
         index: usize,
         stimulus: Stimulus<'_>,
-        Turn { plan: reactor, cause, slot }: Turn<'_>,
+        Turn { plan: reactor, cause, slot, event, event_key }: Turn<'_>,
         context: &mut Context<'_>,
     ) {
         let (plan, shared, now) = (&reactor.statements[index], &mut self.statements[index], cause.place.time);
         let (partitions, is_implied) = (&mut self.scopes[plan.scope], is_implied(&reactor.scopes[plan.scope]));
         let cell = partitions.cell(slot, shared.position);
-        partitions.recent = slot;
-        let mut state =
-            partitions.take_state(cell).or_else(|| shared.spare.take()).unwrap_or_else(|| Box::new(State::new(plan)));
-        let key = partitions.key(slot);
-        let facts =
-            Facts { plan, now, key, registers: partitions.registers(slot), subselects: &[], failures: &self.failures };
+        let take = || partitions.take_state(cell).or_else(|| shared.spare.take());
+        let needs_state = !(plan.only_projects() && stimulus.is_tuples(plan));
+        let mut state = needs_state.then(take).map(|state| state.unwrap_or_else(|| Box::new(State::new(plan))));
+        let (key, registers) = (partitions.key(slot), partitions.registers(slot));
+        let facts = Facts { plan, now, event, key, event_key, registers, subselects: &[], failures: &self.failures };
         let alarms =
             &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
-        state.react(stimulus, Reaction { facts, alarms, is_implied, given: &mut self.given });
+        let reaction = Reaction { facts, alarms, is_implied, given: &mut self.given };
+        match &mut state {
+            Some(state) => state.react(stimulus, reaction),
+            None => project(stimulus, reaction),
+        }
 
         if shared.ordinal.0 != self.turn {
             shared.ordinal = (self.turn, 0);
@@ -421,8 +433,10 @@ impl Dispatcher {
             &facts,
             (context.plan, &context.plan.nodes[context.node]),
         );
-        let home = if state.is_blank(is_implied) { &mut shared.spare } else { partitions.state_mut(cell) };
-        *home = Some(state);
+        if let Some(state) = state {
+            let home = if state.is_blank(is_implied) { &mut shared.spare } else { partitions.state_mut(cell) };
+            *home = Some(state);
+        }
         let rejection =
             |text| Rejection { query: Some(plan.query), ..Rejection::new(cause.place, Some(context.node), text) };
         // What follows from a value that failed is not worth reporting.

@@ -44,8 +44,11 @@ impl<'a> Event<'a> {
     }
 
     pub fn row(&self) -> Row {
-        let read = || self.stored.iter().flat_map(|(batch, row)| batch.columns.iter().map(|column| column.get(*row)));
-        self.row.get_or_init(|| read().collect::<smallvec::SmallVec<[Value; 8]>>().into_iter().collect()).clone()
+        let read = || {
+            let (batch, row) = self.stored.expect("an event that has no row is in a batch");
+            batch.columns.iter().map(|column| column.get(row)).collect()
+        };
+        self.row.get_or_init(read).clone()
     }
 
     /// Which of `taps` it passes, as [`symbols`] gives that.

@@ -93,25 +93,28 @@ impl Reactor {
         let times = events.end_times();
         loop {
             if *next == *warmed {
-                *warmed = times.len().min(*next + AHEAD);
+                let are_tables = audiences[*input].iter().all(|audience| audience.can_coast);
+                *warmed = times.len().min(*next + if are_tables { 8 * AHEAD } else { AHEAD });
                 for (audience, Prepared { slots, .. }) in audiences[*input].iter().zip(&*prepared) {
                     dispatcher.scopes[audience.scope]
                         .warm(slots.get(*next..*warmed).unwrap_or_default(), audience.can_coast);
                 }
             }
+            let mut told = 0;
             if let [audience @ Audience { can_coast: true, .. }] = &audiences[*input][..]
                 && dispatcher.delivery.inner.is_empty()
             {
                 // The last event before the stop is left, so that each turn of the loop has one.
                 let stop = dispatcher.timers.first().map_or(stop, |timer| timer.0.time.min(stop));
-                let rows = (*next..*warmed - 1).take_while(|row| times[row + 1] < stop);
-                *next += dispatcher.coast(audience, plan, (events, &prepared[0]), rows);
+                let later = &times[*next + 1..*warmed];
+                let count = if times[*warmed - 1] < stop { later.len() } else { later.partition_point(|&t| t < stop) };
+                (*next, told) = dispatcher.coast(audience, &prepared[0], *next..*next + count);
             }
             let (row, event) = (*next, Event::stored(*input, events, *next));
             let cause = Cause { place: events.ends.get(row), rank: None, steps: None };
             for (audience, Prepared { slots, symbols }) in audiences[*input].iter_mut().zip(&*prepared) {
-                let turn = Turn { plan, cause, slot: slots.get(row).copied().unwrap_or(0) };
-                dispatcher.event(audience, &event, turn, |listener, _| symbols[listener][row], context);
+                let turn = Turn::new(plan, cause, slots.get(row).copied().unwrap_or(0));
+                dispatcher.event(audience, &event, turn, |at, _| (at >= told).then(|| symbols[at][row]), context);
             }
             *next += 1;
             let Some(&time) = times.get(*next) else { return drop(loaded.remove(at)) };
@@ -126,13 +129,10 @@ impl Reactor {
         let (event, cause) = (Event::made(input, row), Cause { place: place.get(), rank: None, steps: Some(&steps) });
         for audience in &mut self.audiences[input] {
             let parts = audience.key.map(|key| &self.plan.scopes[audience.scope].keys[key].values);
-            let key = parts.map(|parts| parts.iter().map(|part| event.get(part)).collect::<Vec<_>>());
-            let turn = Turn {
-                plan: &self.plan,
-                cause,
-                slot: key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(&key)),
-            };
-            self.dispatcher.event(audience, &event, turn, |_, listener| event.symbol(&listener.taps), context);
+            let key = parts.map(|parts| parts.iter().map(|part| event.get(part)));
+            let slot = key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(key));
+            let turn = Turn::new(&self.plan, cause, slot);
+            self.dispatcher.event(audience, &event, turn, |_, listener| Some(event.symbol(&listener.taps)), context);
         }
     }
 }

@@ -1,13 +1,14 @@
 //! The partitions of one scope. Each kind of state is one array, so that an event touches few cache lines.
 
+use std::borrow::Borrow;
+
+use epl_compiler::Value;
 use epl_compiler::plan::reactor::Scope;
-use epl_compiler::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use super::statement::State;
 use super::warm::{self, Warm};
-use crate::data::key::{Dictionary, Keys};
-use crate::data::{Cells, Column, Rows};
+use crate::data::key::{self, Dictionary, Keys};
 
 /// In place of a state of a pattern's table: the partition has not begun.
 const VACANT: u32 = u32::MAX;
@@ -26,8 +27,6 @@ pub(super) struct Partitions {
     /// `None` where it is as good as new. It ends at the last cell that has had one, since most tables never do.
     states: Vec<Option<Box<State>>>,
     live: usize,
-    /// The slot of the last reaction. What a statement makes for another usually has the same key.
-    pub recent: u32,
     /// The slots that have been given out since the vacant ones were last taken back.
     interned: usize,
 }
@@ -53,7 +52,6 @@ impl Partitions {
             flat: Vec::new(),
             states: Vec::new(),
             live: 0,
-            recent: 0,
             interned: 0,
         }
     }
@@ -61,21 +59,26 @@ impl Partitions {
     /// The slot of each key. A partition does not begin by getting one.
     pub fn slots(&mut self, keys: &Keys<'_>) -> Vec<u32> {
         let mut slots = Vec::new();
-        self.dictionary.intern(keys, &Rows::Range(0..keys.len()), &mut slots);
-        let count = self.dictionary.slots();
-        self.keys.resize(count * self.key_width, Value::Null);
-        self.registers.resize(count * self.register_count, Value::Null);
-        self.flat.resize(count * self.statements, VACANT);
-        self.interned += keys.len();
+        self.dictionary.intern(keys, 0..keys.len(), &mut slots);
+        self.make_room(keys.len());
         slots
     }
 
-    pub fn slot(&mut self, key: &[Value]) -> u32 {
-        if self.live > 0 && self.has_begun(self.recent) && self.key(self.recent) == key {
-            return self.recent;
+    pub fn slot(&mut self, key: impl IntoIterator<Item = impl Borrow<Value>>) -> u32 {
+        let slot = self.dictionary.intern_one(&key::of_values(key));
+        self.make_room(1);
+        slot
+    }
+
+    #[inline]
+    fn make_room(&mut self, interned: usize) {
+        let count = self.dictionary.slots();
+        if self.flat.len() < count * self.statements {
+            self.keys.resize(count * self.key_width, Value::Null);
+            self.registers.resize(count * self.register_count, Value::Null);
+            self.flat.resize(count * self.statements, VACANT);
         }
-        let columns: Vec<Column> = key.iter().map(|part| Column::from_values(Type::Any, [part.clone()])).collect();
-        self.slots(&Keys::new(&columns.iter().collect::<Vec<_>>(), 1))[0]
+        self.interned += interned;
     }
 
     /// Where the state of the scope's statement number `position` is, in `flat` and `states`.
@@ -135,16 +138,6 @@ impl Partitions {
         self.registers[slot as usize * self.register_count + register] = value;
     }
 
-    /// Sets a register from a cell. A number replaces a number in place, which is much quicker.
-    #[inline(always)]
-    pub fn copy_to_register(&mut self, slot: u32, register: usize, column: &Column, row: usize) {
-        match (&mut self.registers[slot as usize * self.register_count + register], column.cells()) {
-            (Value::Double(held), Cells::Double(cells)) if !column.is_null(row) => *held = cells[row],
-            (Value::Int(held), Cells::Int(cells)) if !column.is_null(row) => *held = cells[row],
-            _ => self.set_register(slot, register, column.get(row)),
-        }
-    }
-
     /// Takes back the slots of partitions that are not under way, once enough events have come to pay for it.
     pub fn sweep(&mut self) {
         if self.key_width > 0
@@ -163,11 +156,11 @@ impl Partitions {
             return;
         }
         let is_set = |values: &[Value]| usize::from(values.first().is_some_and(Value::is_null));
-        warm::keep(slots.iter().map(|&slot| self.flat[self.cell(slot, 0)] as usize + is_set(self.registers(slot))));
+        warm::keep(slots.iter().map(|&slot| self.flat[self.cell(slot, 0)] as usize));
         if !are_tables {
             let states =
                 slots.iter().flat_map(|&slot| self.cell(slot, 0)..self.cell(slot + 1, 0)).map(|cell| self.state(cell));
-            warm::keep(slots.iter().map(|&slot| is_set(self.key(slot))));
+            warm::keep(slots.iter().map(|&slot| is_set(self.key(slot)) + is_set(self.registers(slot))));
             warm::keep(states.clone().flatten().map(|state| state.size()));
             warm::keep(states.flatten().map(|state| state.warm()));
         }

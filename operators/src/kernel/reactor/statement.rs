@@ -15,7 +15,7 @@ use super::pairs;
 use super::recognize::Recognizer;
 use super::results::{Candidate, Candidates, Results};
 use super::subselect::SubselectState;
-use super::tuple::{Delta, Facts, Item, Row, Tuple};
+use super::tuple::{Delta, Env, Facts, Item, Row, Tuple};
 use super::warm::Warm;
 use super::window::ViewState;
 use crate::aggregate::sliding::total_order;
@@ -29,6 +29,27 @@ pub(super) enum Stimulus<'a> {
     Timers(SmallVec<[Wake; 2]>),
     /// So many matches of its pattern, which was run as a table.
     Matches(u32),
+}
+
+impl Stimulus<'_> {
+    /// Whether it is what the statement's source gives, with no work left for the source to do.
+    pub fn is_tuples(&self, plan: &Statement) -> bool {
+        matches!((self, &plan.source), (Self::Matches(_), _) | (Self::Event(_), Source::Stream))
+    }
+}
+
+/// The reaction of a statement that only projects to a stimulus that is its tuples. It needs no state.
+pub(super) fn project(stimulus: Stimulus<'_>, Reaction { facts, given, .. }: Reaction<'_, '_>) {
+    let (plan, view) = (facts.plan, &facts.plan.views[0]);
+    let (entry, count) = match (stimulus, view.tap) {
+        (Stimulus::Event(event), Some((_, tag))) => (Some((tag, event.row())), 1),
+        (Stimulus::Matches(count), _) => (None, count),
+        _ => unreachable!("the caller has checked"),
+    };
+    let env = facts.of(entry.as_slice());
+    for _ in (0..count).filter(|_| [&view.filter, &plan.condition, &plan.having].iter().all(|test| env.holds(test))) {
+        given.extend(select(env).map(|row| (row, false)));
+    }
 }
 
 /// The rows of one reaction, each with whether it has left.
@@ -262,14 +283,17 @@ fn give(candidates: Candidates, reaction: &mut Reaction<'_, '_>) {
             .filter(|candidate| !plan.is_distinct || seen.insert(candidate.env(facts).key(&plan.select).0));
         let (skipped, most) = plan.limit.unwrap_or((0, u64::MAX));
         for candidate in distinct.skip(skipped as usize).take(most as usize) {
-            let row = facts.soundly(|| {
-                let row = candidate.env(facts).values(&plan.select);
-                if row.iter().any(|value| matches!(value, Value::Double(double) if !double.is_finite())) {
-                    facts.settle(Err("a result is infinite or not a number".into()));
-                }
-                row
-            });
-            reaction.given.extend(row.map(|row| (row, has_left)));
+            reaction.given.extend(select(candidate.env(facts)).map(|row| (row, has_left)));
         }
     }
+}
+
+fn select(env: Env<'_>) -> Option<Row> {
+    env.facts.soundly(|| {
+        let row = env.values(&env.facts.plan.select);
+        if row.iter().any(|value| matches!(value, Value::Double(double) if !double.is_finite())) {
+            env.facts.settle(Err("a result is infinite or not a number".into()));
+        }
+        row
+    })
 }

@@ -10,6 +10,7 @@ use epl_compiler::time::{Micros, to_millis};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::event::Event;
 use super::subselect::SubselectState;
 use crate::aggregate::sliding::Sliding;
 use crate::data::key;
@@ -47,7 +48,12 @@ impl Delta {
 pub(super) struct Facts<'a> {
     pub plan: &'a Statement,
     pub now: Micros,
+    /// The event that it is reacting to.
+    pub event: Option<&'a Event<'a>>,
     pub key: &'a [Value],
+    /// The parts of the key as columns of the event, if they are sure to be the same there. Unlike `key`, the event
+    /// is in the cache.
+    pub event_key: &'a [Expr],
     pub registers: &'a [Value],
     pub subselects: &'a [SubselectState],
     /// An expression that fails gives null, and leaves its cause here.
@@ -119,7 +125,11 @@ impl<'a> Env<'a> {
         match computed {
             Computed::Total(index) => self.totals[*index].clone(),
             Computed::Now => Value::Int(to_millis(self.facts.now)),
-            Computed::Key(part) => self.facts.key[*part].clone(),
+            Computed::Key(part) => match self.facts.event.zip(self.facts.event_key.get(*part)) {
+                Some((event, column)) => event.get(column),
+                None => self.facts.key[*part].clone(),
+            },
+            Computed::Current(_, column) => self.facts.event.map_or(Value::Null, |event| event.get(column)),
             Computed::Register(index) => self.facts.registers[*index].clone(),
             Computed::Subselect(index) => {
                 self.facts.subselects[*index].evaluate(&self.facts.plan.subselects[*index], self)

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use compact_str::CompactString;
-use epl_compiler::plan::{EVERY_FIELD, Field, STREAM_NAME, StreamId};
+use epl_compiler::plan::{STREAM_NAME, StreamId};
 use epl_compiler::time::{self, Micros, TimeUnit};
-use epl_compiler::{Plan, Type, Value};
+use epl_compiler::{Plan, Value};
 use serde::Serialize;
 
 use super::Error;
-use super::fields::{Visitor, follow, path_inside, pick, visit};
-use super::to_value::{AsValue, Sink, give, to_value};
-use crate::data::{Batch, Cells, Column, Position};
+use super::builder::Builder;
+use super::fields::Picker;
+use super::to_value::{AsValue, Sink};
+use crate::data::{Batch, Position};
 use crate::notice::Failure;
 
 /// The time of a row that has none that can be used.
@@ -101,7 +101,7 @@ impl Router {
         if self.only.is_some() {
             return Ok(self.only);
         }
-        match pick(row, STREAM_NAME, AsValue) {
+        match Picker::new(STREAM_NAME, AsValue).pick(row) {
             Ok((Some(variant), _)) => Ok(match self.variants.iter().find(|known| known.0 == variant) {
                 Some(known) => known.1,
                 None => self.variants.push_mut((variant, self.stream_named(variant))).1,
@@ -123,10 +123,15 @@ impl Router {
         let unit = self.reading.unit;
         match (self.only, self.time_field(self.only)) {
             (Some(_), None) => vec![timestamp; rows.len()],
-            (Some(_), Some(name)) => rows.iter().map(|row| time_in(row, name, unit)).collect(),
+            (Some(_), Some(name)) => {
+                let mut picker = Picker::new(name, AsTime(unit));
+                rows.iter().map(|row| time_in(row, &mut picker)).collect()
+            }
             (None, _) => {
                 let streams: Vec<_> = rows.iter().map(|row| self.stream(row).unwrap_or(None)).collect();
-                let time = |(row, stream)| self.time_field(stream).map_or(timestamp, |name| time_in(row, name, unit));
+                let time = |(row, stream)| {
+                    self.time_field(stream).map_or(timestamp, |name| time_in(row, &mut Picker::new(name, AsTime(unit))))
+                };
                 rows.iter().zip(streams).map(time).collect()
             }
         }
@@ -141,8 +146,8 @@ impl Router {
 }
 
 #[inline(always)]
-fn time_in(row: &impl Serialize, name: &str, unit: TimeUnit) -> Micros {
-    pick(row, name, AsTime(unit)).ok().and_then(|(_, time)| time).unwrap_or(NO_TIME)
+fn time_in(row: &impl Serialize, picker: &mut Picker<'_, AsTime>) -> Micros {
+    picker.pick(row).ok().and_then(|(_, time)| time).unwrap_or(NO_TIME)
 }
 
 #[derive(Clone, Copy)]
@@ -164,7 +169,7 @@ impl Sink for AsTime {
 
 /// A number of `unit`, or a date as RFC 3339 text.
 #[inline(always)]
-fn to_time(value: &Value, unit: TimeUnit) -> Option<Micros> {
+pub(super) fn to_time(value: &Value, unit: TimeUnit) -> Option<Micros> {
     match value {
         Value::Int(whole) => Some(unit.to_micros(*whole, 0)),
         Value::Double(number) => Some(unit.to_micros(number.floor() as i64, ((number - number.floor()) * 1e9) as u32)),
@@ -229,190 +234,15 @@ impl Encoder {
     pub fn take(&mut self) -> impl Iterator<Item = (Option<StreamId>, Batch)> {
         let streams = (0..self.builders.len() - 1).map(Some).chain([None]);
         let count = if std::mem::take(&mut self.rows) == 0 { 0 } else { usize::MAX };
-        let filled = streams.zip(&mut self.builders).take(count).filter(|(_, builder)| !builder.times.is_empty());
+        let filled = streams.zip(&mut self.builders).take(count).filter(|(_, builder)| !builder.is_empty());
         filled.map(|(stream, builder)| (stream, builder.take()))
     }
 }
 
 fn tie(row: &impl Serialize, name: &str) -> Result<u64, Error> {
-    match pick(row, name, AsValue)?.1.unwrap_or_default() {
+    match Picker::new(name, AsValue).pick(row)?.1.unwrap_or_default() {
         Value::Int(tie @ 0..TIE_LIMIT) => Ok(tie as u64),
         other => Err(Error::new(format_args!("{} is not a whole number from 0 to {}", other.quoted(), TIE_LIMIT - 1))
             .in_field(name)),
-    }
-}
-
-/// What is done with one field of a row.
-enum Use {
-    Nothing,
-    Column(usize),
-    /// It fills these columns, each from a path inside it or from the whole of it, and is part of [`EVERY_FIELD`].
-    Several(Vec<(usize, Option<String>)>),
-}
-
-struct Builder {
-    fields: Vec<Field>,
-    unit: TimeUnit,
-    times: Vec<Micros>,
-    positions: Vec<Position>,
-    columns: Vec<Column>,
-    /// The fields of the last row, in order. The next row nearly always has the same.
-    uses: Vec<(CompactString, Use)>,
-    /// How many fields of this row have been seen.
-    visited: usize,
-    /// How many of `uses` are known to give each column one value.
-    whole_after: Option<usize>,
-    /// The column of [`EVERY_FIELD`], and this row's entries for it.
-    every: Option<(usize, Vec<(CompactString, Value)>)>,
-}
-
-impl Builder {
-    fn new(fields: Vec<Field>, unit: TimeUnit) -> Self {
-        Self {
-            columns: fields.iter().map(|field| Column::with_capacity(field.ty, 0)).collect(),
-            every: fields.iter().position(|field| field.name == EVERY_FIELD).map(|column| (column, Vec::new())),
-            fields,
-            unit,
-            times: Vec::new(),
-            positions: Vec::new(),
-            uses: Vec::new(),
-            visited: 0,
-            whole_after: None,
-        }
-    }
-
-    #[inline(always)]
-    fn push(&mut self, row: &impl Serialize, time: Micros, position: Position) -> Result<(), Error> {
-        self.visited = 0;
-        let (outcome, rows) = (visit(row, self), self.times.len());
-        if let Some((column, entries)) = &mut self.every {
-            self.columns[*column].push(Value::Map(entries.drain(..).collect()));
-        }
-        if outcome.is_err() {
-            self.columns.iter_mut().for_each(|column| column.truncate(rows));
-            return outcome;
-        }
-        if self.whole_after != Some(self.visited) {
-            self.even_out(rows + 1);
-        }
-        self.times.push(time);
-        self.positions.push(position);
-        Ok(())
-    }
-
-    /// Makes up for the fields that a row lacks or has twice.
-    #[inline(never)]
-    fn even_out(&mut self, rows: usize) {
-        self.whole_after = Some(self.visited);
-        for column in self.columns.iter_mut().filter(|column| column.len() != rows) {
-            self.whole_after = None;
-            if column.len() < rows { column.push_null() } else { column.truncate(rows) }
-        }
-    }
-
-    fn take(&mut self) -> Batch {
-        let rows = self.times.len();
-        let fresh = self.fields.iter().map(|field| Column::with_capacity(field.ty, rows)).collect();
-        Batch::new(
-            std::mem::replace(&mut self.times, Vec::with_capacity(rows)),
-            std::mem::replace(&mut self.positions, Vec::with_capacity(rows)),
-            std::mem::replace(&mut self.columns, fresh),
-        )
-    }
-
-    /// Puts the use of the field `name` where the next field's is expected.
-    #[cold]
-    fn expect(&mut self, name: &str) {
-        let fills = |(column, field): (usize, &Field)| match path_inside(name, &field.name) {
-            None if field.name != name || name == EVERY_FIELD => None,
-            path => Some((column, path.map(str::to_owned))),
-        };
-        let columns: Vec<_> = self.fields.iter().enumerate().filter_map(fills).collect();
-        let how = match (&columns[..], &self.every) {
-            ([], None) => Use::Nothing,
-            (&[(column, None)], None) if !self.fields[column].is_timestamp => Use::Column(column),
-            _ => Use::Several(columns),
-        };
-        self.whole_after = None;
-        self.uses.truncate(self.visited);
-        self.uses.push((name.into(), how));
-    }
-
-    fn fill_several(&mut self, name: &str, value: Value) -> Result<(), Error> {
-        let Use::Several(columns) = &self.uses[self.visited - 1].1 else { return Ok(()) };
-        for (column, path) in columns {
-            let (field, part) =
-                (&self.fields[*column], path.as_ref().map_or_else(|| value.clone(), |path| follow(&value, path)));
-            let part = match to_time(&part, self.unit).filter(|_| field.is_timestamp) {
-                Some(time) => time::to_millis(time).into(),
-                None => convert(part, field.ty)?,
-            };
-            self.columns[*column].push(part);
-        }
-        self.every
-            .iter_mut()
-            .filter(|_| name != STREAM_NAME)
-            .for_each(|every| every.1.push((name.into(), value.clone())));
-        Ok(())
-    }
-}
-
-impl Visitor for Builder {
-    #[inline(always)]
-    fn field<V: Serialize + ?Sized>(&mut self, name: &str, value: &V) -> Result<(), Error> {
-        if self.uses.get(self.visited).is_none_or(|expected| expected.0.as_str() != name) {
-            self.expect(name);
-        }
-        self.visited += 1;
-        match self.uses[self.visited - 1].1 {
-            Use::Nothing => {}
-            Use::Column(column) => give(value, Append(&mut self.columns[column], &self.fields[column]))?,
-            Use::Several(_) => self.fill_several(name, to_value(value)?)?,
-        }
-        Ok(())
-    }
-}
-
-/// Appends a value to the column of a field.
-struct Append<'a>(&'a mut Column, &'a Field);
-
-impl Sink for Append<'_> {
-    type Ok = ();
-
-    #[inline(never)]
-    fn value(self, value: Value) -> Result<(), Error> {
-        convert(value, self.1.ty).map(|value| self.0.push(value))
-    }
-
-    #[inline(always)]
-    fn int(self, int: i64) -> Result<(), Error> {
-        let Cells::Int(cells) = self.0.cells_mut() else { return self.value(int.into()) };
-        cells.push(int);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn double(self, double: f64) -> Result<(), Error> {
-        let Cells::Double(cells) = self.0.cells_mut() else { return self.value(double.into()) };
-        cells.push(double);
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn text(self, text: &str) -> Result<(), Error> {
-        let Cells::Text(cells) = self.0.cells_mut() else { return self.value(text.into()) };
-        cells.push(text.as_bytes());
-        Ok(())
-    }
-}
-
-fn convert(value: Value, ty: Type) -> Result<Value, Error> {
-    match (value, ty) {
-        (value, _) if value.ty() == ty || value.is_null() || ty == Type::Any => Ok(value),
-        (Value::Int(int), Type::Double) => Ok(Value::Double(int as f64)),
-        (value, _) => match value.as_int().filter(|_| ty == Type::Int) {
-            Some(int) => Ok(int.into()),
-            None => Err(Error::new(format_args!("{} is not {}", value.quoted(), ty.describe()))),
-        },
     }
 }

@@ -1,8 +1,10 @@
 //! The host's own types as events and rows, through serde and with no text in between.
 //!
-//! `fields` walks a row and `encode` puts its fields in columns. `decode` goes the other way. `shape` asks a type
+//! `fields` walks a row, `encode` finds its stream and time, and `builder` puts its fields in columns.
+//! `decode` goes the other way. `shape` asks a type
 //! what it looks like without having a value of it, so that `fit` can refuse it before any data flows.
 
+mod builder;
 mod decode;
 mod dynamic;
 mod encode;

@@ -1,0 +1,198 @@
+//! Puts the fields of one stream's rows in columns.
+
+use compact_str::CompactString;
+use epl_compiler::plan::{EVERY_FIELD, Field, STREAM_NAME};
+use epl_compiler::time::{self, Micros, TimeUnit};
+use epl_compiler::{Type, Value};
+use serde::Serialize;
+
+use super::Error;
+use super::encode::to_time;
+use super::fields::{Name, Visitor, follow, path_inside, visit};
+use super::to_value::{Sink, give, to_value};
+use crate::data::{Batch, Cells, Column, Position};
+
+/// A field of a row, and what is done with it.
+struct Expected {
+    name: CompactString,
+    constant: Option<&'static str>,
+    how: Use,
+    /// The columns that it fills, each from a path inside it or from the whole of it.
+    columns: Vec<(usize, Option<String>)>,
+}
+
+#[derive(Clone, Copy)]
+enum Use {
+    Nothing,
+    /// It is this column, and nothing else.
+    Column(usize),
+    /// It fills its columns, and is part of [`EVERY_FIELD`].
+    Several,
+}
+
+pub(super) struct Builder {
+    fields: Vec<Field>,
+    unit: TimeUnit,
+    times: Vec<Micros>,
+    positions: Vec<Position>,
+    columns: Vec<Column>,
+    /// The fields of the last row, in order. The next row nearly always has the same.
+    uses: Vec<Expected>,
+    /// How many of `uses` are known to give each column one value.
+    whole_after: Option<usize>,
+    /// The column of [`EVERY_FIELD`], and this row's entries for it.
+    every: Option<(usize, Vec<(CompactString, Value)>)>,
+}
+
+impl Builder {
+    pub fn new(fields: Vec<Field>, unit: TimeUnit) -> Self {
+        Self {
+            columns: fields.iter().map(|field| Column::with_capacity(field.ty, 0)).collect(),
+            every: fields.iter().position(|field| field.name == EVERY_FIELD).map(|column| (column, Vec::new())),
+            fields,
+            unit,
+            times: Vec::new(),
+            positions: Vec::new(),
+            uses: Vec::new(),
+            whole_after: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, row: &impl Serialize, time: Micros, position: Position) -> Result<(), Error> {
+        match visit(row, self) {
+            Ok(fields) if self.whole_after == Some(fields) => {}
+            outcome => self.even_out(outcome)?,
+        }
+        self.times.push(time);
+        self.positions.push(position);
+        Ok(())
+    }
+
+    /// Makes up for the fields that a row lacks or has twice, or takes it out if it has failed.
+    #[inline(never)]
+    fn even_out(&mut self, fields: Result<usize, Error>) -> Result<(), Error> {
+        if let Some((column, entries)) = &mut self.every {
+            self.columns[*column].push(Value::Map(entries.drain(..).collect()));
+        }
+        let rows = self.times.len() + usize::from(fields.is_ok());
+        self.whole_after = fields.as_ref().ok().copied().filter(|_| self.every.is_none());
+        for column in self.columns.iter_mut().filter(|column| column.len() != rows) {
+            self.whole_after = None;
+            if column.len() < rows { column.push_null() } else { column.truncate(rows) }
+        }
+        fields.map(drop)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.times.is_empty()
+    }
+
+    pub fn take(&mut self) -> Batch {
+        let rows = self.times.len();
+        let fresh = self.fields.iter().map(|field| Column::with_capacity(field.ty, rows)).collect();
+        Batch::new(
+            std::mem::replace(&mut self.times, Vec::with_capacity(rows)),
+            std::mem::replace(&mut self.positions, Vec::with_capacity(rows)),
+            std::mem::replace(&mut self.columns, fresh),
+        )
+    }
+
+    /// The use of a field, which is expected at this position from now on.
+    #[inline(never)]
+    fn expect(&mut self, position: usize, Name { text: name, constant }: Name<'_>) -> Use {
+        if let Some(expected) = self.uses.get_mut(position).filter(|expected| expected.name == name) {
+            expected.constant = constant;
+            return expected.how;
+        }
+        let fills = |(column, field): (usize, &Field)| match path_inside(name, &field.name) {
+            None if field.name != name || name == EVERY_FIELD => None,
+            path => Some((column, path.map(str::to_owned))),
+        };
+        let columns: Vec<_> = self.fields.iter().enumerate().filter_map(fills).collect();
+        let how = match (&columns[..], &self.every) {
+            ([], None) => Use::Nothing,
+            (&[(column, None)], None) if !self.fields[column].is_timestamp => Use::Column(column),
+            _ => Use::Several,
+        };
+        self.whole_after = None;
+        self.uses.truncate(position);
+        self.uses.push(Expected { name: name.into(), constant, how, columns });
+        how
+    }
+
+    #[inline(never)]
+    fn fill_several(&mut self, position: usize, value: Value) -> Result<(), Error> {
+        let Expected { name, columns, .. } = &self.uses[position];
+        for (column, path) in columns {
+            let (field, part) =
+                (&self.fields[*column], path.as_ref().map_or_else(|| value.clone(), |path| follow(&value, path)));
+            let part = match to_time(&part, self.unit).filter(|_| field.is_timestamp) {
+                Some(time) => time::to_millis(time).into(),
+                None => convert(part, field.ty)?,
+            };
+            self.columns[*column].push(part);
+        }
+        self.every
+            .iter_mut()
+            .filter(|_| name != STREAM_NAME)
+            .for_each(|every| every.1.push((name.clone(), value.clone())));
+        Ok(())
+    }
+}
+
+impl Visitor for Builder {
+    #[inline(always)]
+    fn field<V: Serialize + ?Sized>(&mut self, position: usize, name: Name<'_>, value: &V) -> Result<(), Error> {
+        let known = self.uses.get(position).filter(|expected| name.is(expected.constant)).map(|expected| expected.how);
+        match known.unwrap_or_else(|| self.expect(position, name)) {
+            Use::Nothing => Ok(()),
+            Use::Column(column) => give(value, Append(&mut self.columns[column], &self.fields[column])),
+            Use::Several => self.fill_several(position, to_value(value)?),
+        }
+    }
+}
+
+/// Appends a value to the column of a field.
+struct Append<'a>(&'a mut Column, &'a Field);
+
+impl Sink for Append<'_> {
+    type Ok = ();
+
+    #[inline(never)]
+    fn value(self, value: Value) -> Result<(), Error> {
+        convert(value, self.1.ty).map(|value| self.0.push(value))
+    }
+
+    #[inline(always)]
+    fn int(self, int: i64) -> Result<(), Error> {
+        let Cells::Int(cells) = self.0.cells_mut() else { return self.value(int.into()) };
+        cells.push(int);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn double(self, double: f64) -> Result<(), Error> {
+        let Cells::Double(cells) = self.0.cells_mut() else { return self.value(double.into()) };
+        cells.push(double);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn text(self, text: &str) -> Result<(), Error> {
+        let Cells::Text(cells) = self.0.cells_mut() else { return self.value(text.into()) };
+        cells.push(text.as_bytes());
+        Ok(())
+    }
+}
+
+fn convert(value: Value, ty: Type) -> Result<Value, Error> {
+    match (value, ty) {
+        (value, _) if value.ty() == ty || value.is_null() || ty == Type::Any => Ok(value),
+        (Value::Int(int), Type::Double) => Ok(Value::Double(int as f64)),
+        (value, _) => match value.as_int().filter(|_| ty == Type::Int) {
+            Some(int) => Ok(int.into()),
+            None => Err(Error::new(format_args!("{} is not {}", value.quoted(), ty.describe()))),
+        },
+    }
+}

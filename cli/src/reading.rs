@@ -15,6 +15,10 @@ pub(crate) struct Reading {
     #[arg(long, value_name = "FIELD")]
     time: Option<String>,
 
+    /// The field that holds the date, where the time field holds only the time of day [default: date]
+    #[arg(long, value_name = "FIELD")]
+    date: Option<String>,
+
     /// The unit of times that are numbers: s, ms, us or ns [default: told by their size]
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
@@ -51,6 +55,14 @@ pub(crate) struct Reading {
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
     pattern: Option<LinePattern>,
 
+    /// The array that holds the rows, in JSON that wraps them in an object, such as data or hits.hits
+    #[arg(long, value_name = "FIELD")]
+    records: Option<String>,
+
+    /// Read \" in a quoted CSV cell as a quote, as Spark and MySQL write it
+    #[arg(long)]
+    backslash_escapes: bool,
+
     /// The field that names each row's stream [default: _stream_]
     #[arg(long, value_name = "FIELD")]
     stream_field: Option<String>,
@@ -65,9 +77,12 @@ impl Reading {
         Ok(ReadOptions {
             encoding: self.encoding,
             pattern: self.pattern.clone(),
+            records: self.records.clone(),
+            has_backslash_escapes: self.backslash_escapes,
             stream_field: self.stream_field.clone(),
             decimal: self.decimal,
             time_field: self.time.clone(),
+            date_field: self.date.clone(),
             time_unit: self.time_unit,
             time_format: self.time_format.clone(),
             date_order: self.date_order,

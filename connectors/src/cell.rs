@@ -55,7 +55,7 @@ pub(crate) fn is_marker(text: &[u8]) -> bool {
 impl<'a> Cell<'a> {
     #[inline(always)]
     pub fn is_null(self) -> bool {
-        self.bytes.is_empty() || (self.is_json && self.bytes == b"null")
+        self.bytes.is_empty() || (self.is_json && matches!(self.bytes, b"null" | b"NaN"))
     }
 
     /// The cell's text, without the quotes of a JSON string.

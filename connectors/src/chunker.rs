@@ -36,7 +36,7 @@ pub(crate) struct Chunker {
     reader: Bytes,
     changes: Arc<Changes>,
     /// Whether a read never has to wait for a writer.
-    can_read_ahead: bool,
+    pub can_read_ahead: bool,
     buffer: Vec<u8>,
     /// The part of the buffer that has been read and not given out.
     unread: std::ops::Range<usize>,

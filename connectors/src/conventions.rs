@@ -48,6 +48,11 @@ impl Conventions {
     }
 
     pub fn settle_units(&mut self, surveyor: &Surveyor, survey: &Survey) -> Result<(), String> {
+        if let Some(name) = &survey.clock_column {
+            return Err(format!(
+                "`date` has no time of day, and `{name}` may hold it: give --time '{name}' to join them, or else --time date"
+            ));
+        }
         for (field, census) in surveyor.layout.time_fields.iter().zip(&survey.times) {
             let is_open = field.unit.is_none() && field.name != END_TIME;
             if let Some((meaning, format)) = census.other_reading(&field.name).filter(|_| is_open) {

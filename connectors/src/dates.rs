@@ -79,7 +79,7 @@ pub(crate) struct Calendar {
 /// Why a text is not a time, as the end of a sentence that starts with the text.
 pub(crate) type Fault = &'static str;
 
-const UNKNOWN: Fault = "is neither a number nor a date such as 2024-01-31 12:00:00";
+const UNKNOWN: Fault = "is neither a number nor a date such as 2024-01-31 12:00:00; --time-format reads other forms";
 
 impl Calendar {
     pub fn new(options: &ReadOptions) -> Self {
@@ -115,7 +115,17 @@ impl Calendar {
     /// Reads a date in any of the usual forms.
     #[inline]
     pub fn read(&self, text: &[u8]) -> Result<(Micros, Clues), Fault> {
-        let Ok(pieces) = Pieces::parse(text) else { return self.read_loosely(text) };
+        // `2024/01/31` is common in large files, and `jiff` reads ISO dates several times as fast as it does a format.
+        let mut buffer = [0; 40];
+        let iso = match (text, buffer.get_mut(..text.len())) {
+            ([_, _, _, _, b'/', _, _, b'/', ..], Some(copy)) => {
+                copy.copy_from_slice(text);
+                (copy[4], copy[7]) = (b'-', b'-');
+                copy
+            }
+            _ => text,
+        };
+        let Ok(pieces) = Pieces::parse(iso) else { return self.read_loosely(text) };
         let local = pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight()));
         let offset = pieces.to_numeric_offset();
         let named = if offset.is_none() { pieces.to_time_zone().map_err(|_| UNKNOWN)? } else { None };
@@ -245,23 +255,40 @@ fn take(format: &str, text: &mut &[u8]) -> Option<BrokenDownTime> {
 
 /// The time of day that follows a date, or midnight if nothing does.
 fn clock(text: &mut &[u8]) -> Option<Time> {
-    *text = skip(text, b" T:,_-");
+    *text = skip(text, b" T:,_-@");
     if text.is_empty() {
         return Some(Time::midnight());
     }
-    let length = text.iter().take_while(|byte| byte.is_ascii_digit() || b":.".contains(byte)).count();
-    let has_seconds = text[..length].iter().filter(|&&byte| byte == b':').count() > 1;
-    let has_meridiem = matches!(skip(&text[length..], b" "), [b'a' | b'A' | b'p' | b'P', b'm' | b'M', ..]);
-    let format = match (has_seconds, has_meridiem) {
+    let length = text.iter().take_while(|byte| byte.is_ascii_digit() || b":.,".contains(byte)).count();
+    // The marks are told by their order, since `12.00.00,5` and `12:00:00:500` are written too.
+    let (mut usual, mut marks) = (text[..length].to_vec(), 0);
+    for (at, byte) in usual.iter_mut().enumerate().filter(|(_, byte)| !byte.is_ascii_digit()) {
+        marks += 1;
+        match (marks, *byte) {
+            (1 | 2, b':') | (3, b'.' | b',') => {}
+            (1 | 2, b'.') if !text[..length].contains(&b':') && length >= "0.00.00".len() => {}
+            (3, b':') if length - at > 3 => {}
+            _ => return None,
+        }
+        *byte = if marks < 3 { b':' } else { b'.' };
+    }
+    *text = &text[length..];
+    let spaced = text.strip_prefix("\u{202f}".as_bytes()).unwrap_or(skip(text, b" "));
+    let has_meridiem = matches!(spaced, [b'a' | b'A' | b'p' | b'P', b'm' | b'M', ..]);
+    if has_meridiem {
+        usual.extend(&spaced[..2]);
+        *text = &spaced[2..];
+    }
+    let format = match (marks > 1, has_meridiem) {
         (true, false) => "%H:%M:%S%.f",
         (false, false) => "%H:%M",
-        (true, true) => "%I:%M:%S%.f %p",
-        (false, true) => "%I:%M %p",
+        (true, true) => "%I:%M:%S%.f%p",
+        (false, true) => "%I:%M%p",
     };
-    take(format, text)?.to_time().ok()
+    BrokenDownTime::parse(format, usual).ok()?.to_time().ok()
 }
 
-/// `+0100`, `UTC`, `GMT+01:00` or `+0000 UTC`. Other abbreviations are not read, since many have several meanings.
+/// `+0100`, `UTC`, `GMT+01:00` or `+0100 CET`. Other abbreviations need an offset, since many have several meanings.
 fn offset(text: &mut &[u8]) -> Option<Offset> {
     let utc = |text: &mut &[u8]| {
         let rest = ["UTC", "GMT", "Z"].iter().find_map(|name| text.trim_ascii().strip_prefix(name.as_bytes()));
@@ -273,6 +300,10 @@ fn offset(text: &mut &[u8]) -> Option<Offset> {
         return named;
     }
     let offset = take("%z", text).or_else(|| take("%:::z", text))?.offset();
-    utc(text);
+    *text = match text.trim_ascii() {
+        [b'(', .., b')'] => &[],
+        name if name.len() > 2 && name.iter().all(u8::is_ascii_uppercase) => &[],
+        rest => rest,
+    };
     offset
 }

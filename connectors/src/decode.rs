@@ -141,13 +141,13 @@ fn push_value(
 }
 
 fn timestamp(layout: &Layout, record: &Record<'_>, slot: usize) -> Result<Value, String> {
-    let unit = layout.time_fields.iter().find(|field| field.slot == slot).and_then(|field| field.unit);
-    let cell = Some(record.cell(slot)).filter(|cell| !cell.is_null());
-    Ok(cell
-        .map(|cell| Written::read(cell, &layout.calendar))
-        .transpose()?
-        .map(|time| to_millis(time.micros(unit)))
-        .into())
+    let (cell, field) = (record.cell(slot), layout.time_fields.iter().find(|field| field.slot == slot));
+    let time = match field {
+        _ if cell.is_null() => return Ok(Value::Null),
+        Some(field) => field.read(record, &layout.calendar)?.micros(field.unit),
+        None => Written::read(cell, &layout.calendar)?.micros(None),
+    };
+    Ok(to_millis(time).into())
 }
 
 fn whole_record(layout: &Layout, record: &Record<'_>) -> Result<Value, String> {
@@ -162,7 +162,7 @@ fn whole_record(layout: &Layout, record: &Record<'_>) -> Result<Value, String> {
                 .collect::<Result<_, String>>()?
         }
         crate::format::Reader::JsonLines(_) => {
-            let entry = |(name, text): (_, &str)| Ok((CompactString::from(name), json::value(text.as_bytes(), 0)?));
+            let entry = |(name, text): (_, &str)| Ok((name, json::value(text.as_bytes(), 0)?));
             json::entries(record.text)?.into_iter().map(entry).collect::<Result<_, String>>()?
         }
     };

@@ -3,7 +3,7 @@
 use epl_compiler::{Type, Value};
 
 use crate::cell::{self, Cell};
-use crate::numbers::DecimalMark;
+use crate::numbers::{self, DecimalMark};
 
 /// A set of kinds of value, and by how many the numbers among them outnumber the words.
 #[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -75,6 +75,11 @@ impl Kinds {
             Some(kind) => kind,
             None if cell::boolean(text).is_some() => Self::BOOLEAN,
             None if cell::is_marker(text) => Self::MARKER,
+            None if !numbers::may_be_localized(text) => Self::TEXT,
+            // `+2.5` is no telephone number, as `+25` may be.
+            None if text.starts_with(b"+") && cell::double(text).is_some() => {
+                Self::DOUBLE | Self::POINT | Self::DOUBTFUL
+            }
             None => match (with(DecimalMark::Point), with(DecimalMark::Comma)) {
                 (None, None) => Self::TEXT,
                 (Some(kind), None) => kind | Self::POINT,

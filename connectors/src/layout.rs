@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use crate::cell;
 use crate::conventions::Conventions;
 use crate::dates::{Calendar, Clues};
-use crate::format::{Expected, Reader, Record, Slot};
+use crate::format::{Expected, Reader, Record, Slot, slot_bit};
 use crate::numbers::DecimalMark;
 use crate::source::{Source, SourceSpec};
+use crate::time_field::{self, DateField, TimeField};
 use crate::times::Written;
 use crate::{Error, ReadOptions};
 
@@ -66,11 +67,11 @@ pub(crate) fn expected(spec: &SourceSpec, plan: &Plan, options: &ReadOptions) ->
         stream.fields.iter().map(|field| &field.name).chain(&input.declared_fields).map(String::as_str)
     });
     let names = used.chain(time_names(options)).chain([options.stream_field.as_deref().unwrap_or(STREAM_NAME)]);
-    let name = default_stream(spec, plan);
+    let (names, name) = (names.chain(options.date_field.as_deref()), default_stream(spec, plan));
     let declared = plan.inputs().find(|input| input.1.name == name).and_then(|(_, stream, input)| {
         let mut times = input.time_field.as_deref().into_iter().chain(time_names(options));
-        let time =
-            times.find_map(|time| input.declared_fields.iter().position(|field| field.eq_ignore_ascii_case(time)));
+        let position = |name: &str| input.declared_fields.iter().position(|field| field.eq_ignore_ascii_case(name));
+        let time = times.find_map(position).map(|time| (time, position(DateField::name(options))));
         (time.is_some() || stream.is_table()).then(|| (input.declared_fields.clone(), time))
     });
     Expected { names: names.map(str::to_lowercase).collect(), declared, calendar: Calendar::new(options) }
@@ -88,18 +89,13 @@ pub(crate) struct Layout {
     /// Every field that a row's time may be in.
     pub time_fields: Vec<TimeField>,
     pub start_slot: Option<Slot>,
-    /// The one field that the time of every row is in, if there is such a field and it may hold plain numbers.
-    only_time: Option<(usize, Slot)>,
+    /// The time fields that settle a row's heading if they hold a whole number, and no other of `heading_slots` is filled.
+    plain_times: Vec<(usize, Slot)>,
+    heading_slots: u64,
+    date: Option<DateField>,
     pub calendar: Calendar,
     pub source: usize,
     source_name: String,
-}
-
-pub(crate) struct TimeField {
-    pub name: String,
-    pub slot: Slot,
-    /// `None` until a survey has found it.
-    pub unit: Option<TimeUnit>,
 }
 
 #[derive(Default)]
@@ -147,7 +143,9 @@ impl Layout {
             default_stream: Default::default(),
             time_fields: Vec::new(),
             start_slot: None,
-            only_time: None,
+            plain_times: Vec::new(),
+            heading_slots: 0,
+            date: None,
             calendar: conventions.calendar.clone(),
             source: source.number,
             source_name: source.name.clone(),
@@ -158,10 +156,15 @@ impl Layout {
             field.unit = if field.name == END_TIME { Some(TimeUnit::Milliseconds) } else { unit };
         }
         let usual = &layout.targets[layout.default_stream.1];
-        if let (Some(choice), false) = (usual.time_choices.first(), usual.is_timeless)
-            && let (&[field], None, None) = (&choice[..], layout.stream_slot, &options.time_format)
-        {
-            layout.only_time = Some((field, layout.time_fields[field].slot));
+        if !usual.is_timeless && options.time_format.is_none() && options.date_field.is_none() {
+            // Every slot of a table is filled, so there the slots that cannot matter must be left out.
+            let ranks = if source.format.header().is_some() { 1 } else { usual.time_choices.len() };
+            let fields = usual.time_choices.iter().take(ranks).flatten().map(|&at| (at, &layout.time_fields[at]));
+            let dates = fields.clone().filter_map(|(_, field)| Some(field.date?.slot));
+            let slots = fields.clone().map(|(_, field)| field.slot).chain(dates).chain(layout.stream_slot);
+            let is_shared = slots.clone().filter(|&slot| slot_bit(slot) == slot_bit(Slot::MAX)).count() > 1;
+            layout.heading_slots = slots.fold(0, |all, slot| all | slot_bit(slot));
+            layout.plain_times = fields.filter(|_| !is_shared).map(|(at, field)| (at, field.slot)).collect();
         }
         Ok(layout)
     }
@@ -179,6 +182,7 @@ impl Layout {
         let usual_mark = options.decimal.filter(|_| source.format.header().is_some()).unwrap_or(DecimalMark::Point);
         let origin = |slot| Origin::Slot(slot, conventions.marks.get(&slot).copied().unwrap_or(Some(usual_mark)));
         self.start_slot = self.reader.slot(START_TIME)?;
+        self.date = DateField::find(&mut self.reader, options);
 
         let is_routed = self.stream_slot.is_some();
         for (id, stream) in
@@ -244,6 +248,9 @@ impl Layout {
         match (&target.refusal, target.time_choices.first(), declared.or(options.time_field.as_ref())) {
             (Some(refusal), ..) => Err(refusal.clone()),
             _ if target.is_timeless => Ok(()),
+            _ if options.date_field.is_some() && self.date.is_none() => {
+                Err(format!("there is no single column `{}` for --date; {columns}", DateField::name(options)))
+            }
             (_, Some(choice), _) if choice.len() > 1 => Err(self.ambiguity(choice.iter().copied())),
             (_, Some(_), _) => Ok(()),
             (_, None, Some(name)) => Err(format!("there is no column `{name}` for the time; {columns}")),
@@ -263,7 +270,8 @@ impl Layout {
                 let Some(slot) = self.reader.slot(name)? else { continue };
                 let known = self.time_fields.iter().position(|field| field.slot == slot);
                 let index = known.unwrap_or(self.time_fields.len());
-                self.time_fields.extend(known.is_none().then(|| TimeField { name: name.to_owned(), slot, unit: None }));
+                self.time_fields
+                    .extend(known.is_none().then(|| TimeField::new(name, slot, named.is_some(), self.date)));
                 choice.extend(Some(index).filter(|index| !choice.contains(index)));
             }
             choices.extend(Some(choice).filter(|choice| !choice.is_empty()));
@@ -284,7 +292,7 @@ impl Layout {
     pub fn last_heading_slot(&self) -> Slot {
         self.time_fields
             .iter()
-            .map(|field| field.slot)
+            .flat_map(|field| [field.slot].into_iter().chain(field.date.map(|date| date.slot)))
             .chain(self.stream_slot)
             .chain(self.start_slot)
             .max()
@@ -313,7 +321,9 @@ impl Layout {
     /// A record's stream and time. It has none if it has no readable time and no query reads its stream.
     #[inline(always)]
     pub fn heading(&self, record: &Record<'_>) -> Result<Option<Heading>, String> {
-        if let (Some((field, slot)), None) = (self.only_time, record.fault)
+        let filled = record.filled & self.heading_slots;
+        if record.fault.is_none()
+            && let Some(&(field, slot)) = self.plain_times.iter().find(|time| slot_bit(time.1) == filled)
             && let Some(whole) = cell::int(record.cell(slot).bytes)
         {
             return Ok(Some(Heading {
@@ -346,13 +356,15 @@ impl Layout {
     #[inline]
     fn time(&self, record: &Record<'_>, target: &Target) -> Result<(usize, Written), String> {
         let cell = |field: usize| record.cell(self.time_fields[field].slot);
+        let is_set =
+            |&field: &usize| record.filled & slot_bit(self.time_fields[field].slot) != 0 && !cell(field).is_null();
         for choice in &target.time_choices {
-            let mut present = choice.iter().copied().filter(|&field| !cell(field).is_null());
+            let mut present = choice.iter().copied().filter(is_set);
             match (present.next(), present.next()) {
                 (None, _) => {}
                 (Some(a), Some(b)) => return Err(self.ambiguity([a, b].into_iter())),
                 (Some(field), None) => {
-                    let written = Written::read(cell(field), &self.calendar);
+                    let written = self.time_fields[field].read(record, &self.calendar);
                     return Ok((
                         field,
                         written.map_err(|cause| format!("`{}`: {cause}", self.time_fields[field].name))?,
@@ -362,7 +374,7 @@ impl Layout {
         }
         Err(target.refusal.clone().unwrap_or_else(|| match &target.time_choices[..] {
             [choice] if choice.len() == 1 => format!("it has no time in `{}`", self.time_fields[choice[0]].name),
-            _ => "it has no time: name the field with --time".to_owned(),
+            _ => time_field::missing(record),
         }))
     }
 

@@ -34,6 +34,7 @@ mod source;
 mod spool;
 mod survey;
 mod text;
+mod time_field;
 mod times;
 
 pub use dates::{ClockChange, DateOrder};

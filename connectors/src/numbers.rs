@@ -23,23 +23,24 @@ impl DecimalMark {
     /// `text` as a program would write it, if it is a number with this mark.
     pub(crate) fn plain(self, text: &[u8]) -> Option<Vec<u8>> {
         let (mark, other) = if self == Self::Point { ('.', ',') } else { (',', '.') };
-        let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-        let sign = &text[..text.len() - unsigned.len()];
+        let signed = |(written, sign): (&str, &'static str)| Some((sign, text.strip_prefix(written.as_bytes())?));
+        let (sign, unsigned) = [("-", "-"), ("−", "-")].into_iter().find_map(signed).unwrap_or(("", text));
         let unsigned = str::from_utf8(unsigned).ok().filter(|text| text.starts_with(|c: char| c.is_ascii_digit()))?;
         let (whole, fraction) = unsigned.split_once(mark).map_or((unsigned, None), |parts| (parts.0, Some(parts.1)));
 
         let separator = whole.chars().find(|&c| [other, ' ', '\u{a0}', '\u{202f}', '\'', '’'].contains(&c));
-        let mut plain = sign.to_vec();
-        for (index, group) in whole.split(separator.unwrap_or(other)).enumerate() {
-            let fits = match index {
+        let groups = whole.split(separator.unwrap_or(other));
+        let fits = |(index, group): (usize, &str)| {
+            let has_length = match index {
                 0 => separator.is_none() || (group.len() <= 3 && !group.starts_with('0')),
                 _ => group.len() == 3,
             };
-            if !fits || !group.bytes().all(|byte| byte.is_ascii_digit()) {
-                return None;
-            }
-            plain.extend_from_slice(group.as_bytes());
+            has_length && group.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        if !groups.clone().enumerate().all(fits) {
+            return None;
         }
+        let mut plain: Vec<u8> = [sign].into_iter().chain(groups).flat_map(str::bytes).collect();
         if let Some(fraction) = fraction {
             plain.push(b'.');
             plain.extend_from_slice(fraction.as_bytes());
@@ -47,6 +48,14 @@ impl DecimalMark {
         }
         Some(plain)
     }
+}
+
+/// A quick test that most text fails, and every number passes that differs from how a program would write it.
+#[inline]
+pub(crate) fn may_be_localized(text: &[u8]) -> bool {
+    let is_mark = |byte: &u8| matches!(byte, b',' | b'.' | b' ' | b'\'' | 0x80..);
+    let is_plain = |byte: &u8| matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'e' | b'E');
+    text.iter().all(|byte| is_plain(byte) || is_mark(byte)) && text.iter().any(is_mark)
 }
 
 /// `text` as a program would write it. With no `mark`, it must be the same number with both, or one with just one.

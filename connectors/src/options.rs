@@ -15,12 +15,18 @@ pub struct ReadOptions {
     pub encoding: Option<&'static Encoding>,
     /// How the lines of text logs are cut into fields.
     pub pattern: Option<LinePattern>,
+    /// The array that holds the rows of JSON that wraps them in an object, such as `data` or `hits.hits`.
+    pub records: Option<String>,
+    /// Whether a backslash escapes a quote in CSV.
+    pub has_backslash_escapes: bool,
     /// The field that names a row's stream, in place of `_stream_`.
     pub stream_field: Option<String>,
     /// The decimal mark of CSV cells.
     pub decimal: Option<DecimalMark>,
     /// The field that holds the time, for streams that declare none.
     pub time_field: Option<String>,
+    /// The field that holds the date, where the time field holds only the time of day.
+    pub date_field: Option<String>,
     /// The unit of times that are numbers.
     pub time_unit: Option<TimeUnit>,
     /// The `strftime` format of times, or `excel` for a spreadsheet's count of days.
@@ -50,9 +56,12 @@ impl Default for ReadOptions {
         Self {
             encoding: None,
             pattern: None,
+            records: None,
+            has_backslash_escapes: false,
             stream_field: None,
             decimal: None,
             time_field: None,
+            date_field: None,
             time_unit: None,
             time_format: None,
             date_order: None,

@@ -26,6 +26,8 @@ pub(crate) struct Survey {
     pub clues: Clues,
     /// The line and text of the first date that may have the day or the month first.
     pub first_ambiguous_date: Option<(u64, String)>,
+    /// The column that seems to hold the time of day, where the time is taken from one that has only dates.
+    pub clock_column: Option<String>,
     /// Whether any row names its stream.
     pub is_routed: bool,
     /// Whether some row is of a table that has no time.
@@ -103,7 +105,9 @@ impl Surveyor {
     pub fn survey(&self, chunk: &Chunk, mut most_rows: u64) -> Survey {
         let (layout, mut survey) = (&self.layout, self.empty());
         let has_stamps = self.stamps.iter().any(|stamps| !stamps.is_empty());
-        let needs_cells = has_stamps || (!self.is_hasty && self.watched.iter().any(|watched| !watched.is_empty()));
+        let needs_cells = has_stamps
+            || layout.time_fields.iter().any(|field| !self.is_json && field.may_lack_clock)
+            || (!self.is_hasty && self.watched.iter().any(|watched| !watched.is_empty()));
         let needs_more = needs_cells || self.is_json || layout.start_slot.or(layout.stream_slot).is_some();
         layout.reader.for_each(
             chunk,
@@ -114,7 +118,11 @@ impl Surveyor {
                     most_rows -= 1;
                     if let Some(field) = heading.time_field {
                         survey.times[field].count(heading.time);
-                        survey.add_clues(heading.time, record, layout.time_fields[field].slot);
+                        let field = &layout.time_fields[field];
+                        survey.add_clues(heading.time, record, field.date_slot(record));
+                        if survey.targets[heading.target].rows == 0 {
+                            survey.clock_column = field.clock_beside(record, &layout.reader);
+                        }
                     } else {
                         survey.has_timeless = true;
                     }
@@ -186,6 +194,7 @@ impl Survey {
         (self.clues.0, self.is_routed) = (self.clues.0 | other.clues.0, self.is_routed || other.is_routed);
         self.first_ambiguous_date =
             self.first_ambiguous_date.take().into_iter().chain(other.first_ambiguous_date).min();
+        self.clock_column = self.clock_column.take().into_iter().chain(other.clock_column).min();
         self.first_fault = self.first_fault.take().into_iter().chain(other.first_fault).min();
         for (target, more) in self.targets.iter_mut().zip(other.targets) {
             target.rows += more.rows;

@@ -1,9 +1,9 @@
-//! CSV. Rows with quotes are unescaped by `csv-core`; the others need only be cut at delimiters.
+//! CSV. Rows with escapes are read by `csv-core`; the others need only be cut at delimiters and quotes.
 
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr, memchr_iter, memchr2, memmem};
 use wide::u8x16;
 
 use super::{Record, Slot, without_line_ending};
@@ -40,6 +40,11 @@ pub(crate) fn frame(bytes: &[u8], delimiter: u8, is_final: bool) -> Option<Frame
         at += distance + 1;
         if bytes[at - 1] == b'\n' {
             return Some(Frame { length: at, has_unclosed_quote: false });
+        }
+        if at == distance + 1
+            && let Some(end) = Scanner::new(bytes, delimiter, 0).simple_row(0, drop).filter(|&end| end < bytes.len())
+        {
+            return Some(Frame { length: end + 1, has_unclosed_quote: false });
         }
         if bytes[..at - 1].iter().rfind(|&&byte| byte != b' ').is_none_or(|&before| before == delimiter) {
             match quoted_length(&bytes[at..], delimiter, is_final)? {
@@ -97,10 +102,11 @@ impl Unquoter {
         Self { delimiter, reader: None, bytes: Vec::new(), cells: Vec::new() }
     }
 
-    fn split(&mut self, mut rest: &[u8]) {
+    /// Whether every cell that starts with a quote ends at its closing one. Any other is kept as it is written.
+    fn split(&mut self, mut rest: &[u8]) -> bool {
         self.bytes.resize(self.bytes.len().max(rest.len() + 1), 0);
         self.cells.clear();
-        let (mut start, mut has_more) = (0, true);
+        let (mut start, mut has_more, mut is_regular) = (0, true, true);
         while has_more {
             rest = &rest[rest.iter().take_while(|&&byte| byte == b' ').count()..];
             let (read, written);
@@ -112,7 +118,15 @@ impl Unquoter {
                 let (result, length, unquoted) = reader.read_field(rest, &mut self.bytes[start..]);
                 has_more = matches!(result, ReadFieldResult::Field { record_end: false });
                 let field = &rest[..length - usize::from(has_more)];
-                (read, written) = (length, unquoted.saturating_sub(field.len() - field.trim_ascii_end().len()));
+                let trimmed = field.trim_ascii_end();
+                (read, written) = if quoted_length(&trimmed[1..], self.delimiter, true) == Some(Some(trimmed.len() - 1))
+                {
+                    (length, unquoted.saturating_sub(field.len() - trimmed.len()))
+                } else {
+                    is_regular = false;
+                    self.bytes[start..][..trimmed.len()].copy_from_slice(trimmed);
+                    (length, trimmed.len())
+                };
             } else {
                 let end = memchr(self.delimiter, rest);
                 let field = rest[..end.unwrap_or(rest.len())].trim_ascii();
@@ -122,6 +136,7 @@ impl Unquoter {
             self.cells.push(start as u32..(start + written) as u32);
             (start, rest) = (start + written, &rest[read..]);
         }
+        is_regular
     }
 }
 
@@ -180,6 +195,32 @@ impl<'a> Scanner<'a> {
             self.load();
         }
     }
+
+    /// Cuts the row at `from` into cells and gives where its line break is, if each of its quotes is at an end of a cell.
+    #[inline(always)]
+    fn simple_row(&mut self, mut from: usize, mut cell: impl FnMut(Range<u32>)) -> Option<usize> {
+        let bytes = self.bytes;
+        let is_quote = |at: usize| bytes.get(at) == Some(&b'"');
+        loop {
+            let (mut end, mut is_break) = self.next(true);
+            let (start, length);
+            if is_quote(end) {
+                let close = self.next(false).0;
+                (end == from && is_quote(close)).then_some(())?;
+                (start, length, (end, is_break)) = (from + 1, close - from - 1, self.next(true));
+                let ends_cell = end == close + 1 || (is_break && bytes[close + 1..end] == *b"\r");
+                (ends_cell && !is_quote(end)).then_some(())?;
+            } else {
+                let text = bytes[from..end].trim_ascii_start();
+                (start, length) = (end - text.len(), text.trim_ascii_end().len());
+            }
+            cell(start as u32..(start + length) as u32);
+            if is_break {
+                return Some(end);
+            }
+            from = end + 1;
+        }
+    }
 }
 
 impl Dialect {
@@ -213,15 +254,30 @@ impl Dialect {
             }
 
             let (mut record, next, lines);
-            if bytes.get(end) == Some(&b'"') {
+            let has_quotes = bytes.get(end) == Some(&b'"');
+            if has_quotes
+                && let Some(end) = {
+                    scanner = Scanner::new(bytes, self.delimiter, start);
+                    unquoter.cells.clear();
+                    scanner.simple_row(start, |cell| unquoter.cells.push(cell))
+                }
+            {
+                (next, lines, count) = (end + 1, 1, unquoter.cells.len());
+                let text = without_line_ending(&bytes[start..end]);
+                record = Record { has_quotes, ..Record::new(line, text, bytes, &unquoter.cells) };
+            } else if has_quotes {
                 let frame = frame(&bytes[start..], self.delimiter, true).expect("no more bytes are needed");
                 next = start + frame.length;
                 let text = without_line_ending(&bytes[start..next]);
-                unquoter.split(text);
+                let is_regular = unquoter.split(text) && !frame.has_unclosed_quote;
                 (scanner, count) = (Scanner::new(bytes, self.delimiter, next), unquoter.cells.len());
                 lines = 1 + memchr_iter(b'\n', text).count() as u64;
-                record = Record { has_quotes: true, ..Record::new(line, text, &unquoter.bytes, &unquoter.cells) };
-                record.fault = frame.has_unclosed_quote.then_some("a quote is opened and never closed");
+                record = Record { has_quotes, ..Record::new(line, text, &unquoter.bytes, &unquoter.cells) };
+                record.fault = if !is_regular && memmem::find(text, b"\\\"").is_some() {
+                    Some("a backslash seems to escape a quote: if so, give --backslash-escapes")
+                } else {
+                    frame.has_unclosed_quote.then_some("a quote is opened and never closed")
+                };
             } else {
                 (next, lines) = (end + 1, 1);
                 if end > start && bytes[end - 1] == b'\r' {

@@ -16,12 +16,15 @@ use crate::times::Written;
 /// How far down a header is looked for.
 const MOST_LINES: usize = 64;
 
+/// The column of the time, and that of the date if there is one.
+type TimeAndDate = (usize, Option<usize>);
+
 /// What is known of a source's columns before it is opened.
 pub(crate) struct Expected {
     /// The names that its header may have, in lower case.
     pub names: BTreeSet<String>,
-    /// The fields of its stream's declaration, and which of them is the time. A table need have none.
-    pub declared: Option<(Vec<String>, Option<usize>)>,
+    /// The fields of its stream's declaration, and which of them hold the time.
+    pub declared: Option<(Vec<String>, Option<TimeAndDate>)>,
     pub calendar: Calendar,
 }
 
@@ -45,7 +48,8 @@ impl Candidate {
             let is_time = |at: usize| {
                 Written::read(Cell { bytes: self.cells[at].as_bytes(), is_json: false }, &expected.calendar).is_ok()
             };
-            self.line == 0 && self.cells.len() == fields.len() && time.map_or(self.known_names == 0, is_time)
+            let has_time = |(time, date): TimeAndDate| is_time(time) || date.is_some_and(is_time);
+            self.line == 0 && self.cells.len() == fields.len() && time.map_or(self.known_names == 0, has_time)
         })
     }
 }
@@ -76,8 +80,10 @@ pub(super) fn read(chunker: &mut Chunker, expected: &Expected) -> io::Result<(Ta
     let head = chunker.peek(|bytes, is_final| {
         has_ended.set(is_final);
         let found = candidates(bytes, is_final, expected);
-        let is_enough =
-            |one: &Candidate| one.known_names > 0 || one.line + 1 == MOST_LINES || one.is_declared_row(expected);
+        let has_next_line = |one: &Candidate| bytes[one.end..].contains(&b'\n');
+        let is_enough = |one: &Candidate| {
+            (one.known_names > 0 && has_next_line(one)) || one.line + 1 == MOST_LINES || one.is_declared_row(expected)
+        };
         found.iter().any(is_enough).then_some(bytes.len())
     })?;
     let candidates = candidates(head, has_ended.get(), expected);
@@ -112,7 +118,25 @@ pub(super) fn read(chunker: &mut Chunker, expected: &Expected) -> io::Result<(Ta
     }
     // Zeek's logs name their columns in one of several comments.
     let is_zeek = best.cells[0] == "#fields";
+    let mut names = best.cells[usize::from(is_zeek)..].to_vec();
+    let rows = candidates.iter().filter(|row| row.delimiter == best.delimiter && row.line > best.line);
+    // How much of a pipe has come is a matter of timing, so only its first row counts.
+    fit_last_delimiter(&mut names, rows.take(if chunker.can_read_ahead { MOST_LINES } else { 1 }));
     chunker.consume(best.end);
     let title_lines = if best.line > 0 && !is_zeek { first_line as usize - 1 + best.line } else { 0 };
-    Ok((table(best.cells[usize::from(is_zeek)..].to_vec(), best.delimiter, is_zeek), title_lines))
+    Ok((table(names, best.delimiter, is_zeek), title_lines))
+}
+
+/// Some programs end each row with a delimiter but not the header, or the other way round.
+fn fit_last_delimiter<'a>(names: &mut Vec<String>, rows: impl Iterator<Item = &'a Candidate>) {
+    let rows: Vec<&[String]> = rows.map(|row| &row.cells[..]).filter(|cells| cells.len() > 1).collect();
+    let ends_empty = |cells: &[String]| cells.last().is_some_and(String::is_empty);
+    if rows.is_empty() {
+        return;
+    }
+    if rows.iter().all(|row| row.len() == names.len() + 1 && ends_empty(row)) {
+        names.push(String::new());
+    } else if ends_empty(names) && rows.iter().all(|row| row.len() + 1 == names.len()) {
+        names.pop();
+    }
 }

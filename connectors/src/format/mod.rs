@@ -1,6 +1,6 @@
 //! Formats: how a chunk is cut into records, and a record into cells.
 
-mod array;
+mod backslash;
 pub(crate) mod csv;
 mod header;
 pub(crate) mod json;
@@ -13,9 +13,15 @@ use memchr::{memchr_iter, memchr2};
 
 pub(crate) use self::header::Expected;
 pub use self::pattern::LinePattern;
+use crate::ReadOptions;
 use crate::cell::Cell;
 use crate::chunker::{Chunk, Chunker};
 use crate::text::MacLines;
+
+/// How much of a first line is looked at to tell whether its objects run on.
+const LONGEST_FIRST_OBJECT: usize = 1 << 20;
+/// How an AWS CloudTrail log starts.
+const CLOUDTRAIL: &[u8] = br#"{"Records":[{"eventVersion""#;
 
 pub(crate) enum Format {
     Table(Table),
@@ -38,6 +44,12 @@ pub(crate) enum Shape {
 /// Where a record keeps the cell of one field. A format gives these out by name.
 pub(crate) type Slot = usize;
 
+/// A slot's bit in a set of slots. Those past the 63rd share one.
+#[inline(always)]
+pub(crate) fn slot_bit(slot: Slot) -> u64 {
+    1 << slot.min(63)
+}
+
 /// One row of a source.
 pub(crate) struct Record<'a> {
     pub line: u64,
@@ -48,6 +60,8 @@ pub(crate) struct Record<'a> {
     /// Whether that is no error, since the user's pattern is free to pick only some lines.
     pub is_passed_over: bool,
     pub has_quotes: bool,
+    /// The slots that may have a value.
+    pub filled: u64,
     is_json: bool,
     /// Whether its cells may have spaces around them.
     is_padded: bool,
@@ -59,7 +73,18 @@ impl<'a> Record<'a> {
     #[inline(always)]
     fn new(line: u64, text: &'a [u8], cell_bytes: &'a [u8], cells: &'a [Range<u32>]) -> Self {
         let [is_passed_over, has_quotes, is_json, is_padded] = [false; 4];
-        Self { line, text, fault: None, is_passed_over, has_quotes, is_json, is_padded, cell_bytes, cells }
+        Self {
+            line,
+            text,
+            fault: None,
+            is_passed_over,
+            has_quotes,
+            filled: u64::MAX,
+            is_json,
+            is_padded,
+            cell_bytes,
+            cells,
+        }
     }
 
     #[inline(always)]
@@ -109,7 +134,7 @@ impl Format {
     pub fn detect(
         chunker: &mut Chunker,
         extension: &str,
-        pattern: Option<&LinePattern>,
+        options: &ReadOptions,
         expected: &Expected,
     ) -> io::Result<(Self, Option<String>)> {
         // An array may be one line of any length.
@@ -122,19 +147,29 @@ impl Format {
                 .map(|mark| mark.0 + 1)
         })?;
         let marks: Vec<u8> = opening.iter().copied().filter(is_mark).collect();
-        if matches!(marks[..], [b'[', b'{' | b']']) {
-            let before = opening.iter().take_while(|byte| !is_mark(byte)).count();
+        let before = opening.iter().take_while(|byte| !is_mark(byte)).count();
+        let unfold = |chunker: &mut Chunker, records: Option<&str>| {
             chunker.consume(before);
-            chunker.rewrite(array::Unfolded::new);
-            return Ok((Format::JsonLines, None));
+            chunker.rewrite(|bytes| json::Unfolded::new(bytes, records));
+            Ok((Format::JsonLines, records.map(|name| format!("the rows are those of the array `{name}`"))))
+        };
+        if matches!(marks[..], [b'[', b'{' | b']']) {
+            return unfold(chunker, None);
+        } else if marks == b"{" {
+            // Objects that run on may be one long line too.
+            let head = &chunker.peek(|bytes, _| {
+                let line = first_line(&bytes[before..], false).map(|length| before + length);
+                line.or((bytes.len() > LONGEST_FIRST_OBJECT).then_some(bytes.len()))
+            })?[before..];
+            let (is_folded, is_cloudtrail) = (head.trim_ascii() == b"{", head.starts_with(CLOUDTRAIL));
+            let records = options.records.as_deref().or(is_cloudtrail.then_some("Records"));
+            if is_folded || records.is_some() || json::is_run_on(head) {
+                return unfold(chunker, records);
+            }
         }
         let log = |pattern: LinePattern| Format::Table(Table { names: pattern.names(), shape: Shape::Log(pattern) });
         let (first, is_csv) = (first_text(chunker)?, ["csv", "tsv"].contains(&extension));
-        let refusal = match (&first[..], pattern.filter(|_| !is_csv)) {
-            ([b'{'], _) => {
-                chunker.rewrite(array::Unfolded::new);
-                return Ok((Format::JsonLines, None));
-            }
+        let refusal = match (&first[..], options.pattern.as_ref().filter(|_| !is_csv)) {
             ([] | [b'{', ..], _) => return Ok((Format::JsonLines, None)),
             ([b'P', b'K', 3, 4, ..], _) => "it is a zip archive or a workbook: unpack it, or save it as CSV",
             (text, _) if text.contains(&0) => "it is not text; if it is UTF-16, give --encoding utf-16le or utf-16be",
@@ -144,6 +179,9 @@ impl Format {
                 if let Some(known) = (!is_csv).then(|| LinePattern::known(text)).flatten() {
                     let note = format!("read as {}", known.known_as.unwrap_or_default());
                     return Ok((log(known), Some(note)));
+                }
+                if options.has_backslash_escapes {
+                    chunker.rewrite(backslash::Backslashes::new);
                 }
                 let (table, title_lines) = header::read(chunker, expected)?;
                 let note = (title_lines > 0).then(|| format!("the header is on line {}", title_lines + 1));

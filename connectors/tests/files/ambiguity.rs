@@ -80,3 +80,43 @@ fn a_decimal_mark_is_shown_by_some_row_or_is_given() {
     let mixed = run(ECHO, "ts;n\n1;0.5\n2;0,5\n", "").exits(Status::RowsRejected).says("data:3");
     assert_eq!(mixed.column("n"), json!([0.5]));
 }
+
+#[test]
+fn a_date_and_a_time_of_day_are_joined_or_the_run_says_how() {
+    let time = |data: &str, options: &str| run(ECHO, data, options).exits(Status::Success).column("_end_time_");
+    let expected = json!([time_of("2024-01-31 01:30", "")]);
+    let refused = |data: &str, cure: &str| _ = run(ECHO, data, "").exits(Status::Failure).says(cure);
+
+    let hour = "date,hour,n\n2024-01-31 00:00:00,1:30,1\n";
+    assert_eq!(time(hour, "--time hour"), expected);
+    let hour = hour.replace(" 00:00:00", "");
+    refused(&hour, "--time 'hour'");
+    assert_eq!(time(&hour, "--time date"), json!([time_of("2024-01-31", "")]));
+
+    let packed = "date,time,n\n2024-01-31,13000,1\n";
+    refused(packed, "--date date");
+    assert_eq!(time(packed, "--time-unit ms"), json!([13000]));
+    let sandbox = Sandbox::with(&[("p.epl", ECHO), ("data", packed)]);
+    let finished = sandbox.epl("run @p.epl -i @data --date date --time-format %Y-%m-%d%n%H%M%S");
+    assert_eq!(finished.exits(Status::Success).column("_end_time_"), expected);
+
+    assert_eq!(time(r#"{"day":"2024-01-31","at":"01:30:00","n":1}"#, "--date day --time at"), expected);
+    assert_eq!(time("date,time,n\n1999-01-01,1706664600,1\n", ""), expected);
+    refused("date,time,n\n01/02/2024,1:30,1\n", "line 2: '01/02/2024'");
+    run(ECHO, "time,n\n1,1\n", "--date day").exits(Status::Failure).says("`day` for --date");
+
+    let declared = format!("CREATE STREAM s (date STRING, time TIMESTAMP, n BIGINT) TIME time {ECHO}");
+    let finished = run(&declared.replace("a.n", "a.time AS n"), "2024-01-31,01:30,1\n", "").exits(Status::Success);
+    assert_eq!(finished.column("n"), expected);
+}
+
+#[test]
+fn a_quote_inside_a_cell_is_never_dropped() {
+    let escaped = "ts,n\n1,a\n2,\"say \\\"hi\\\", \\\\ \\d\"\n";
+    let finished = run(ECHO, escaped, "").exits(Status::RowsRejected).says("data:3").says("--backslash-escapes");
+    assert_eq!(finished.column("n"), json!(["a"]));
+    let finished = run(ECHO, escaped, "--backslash-escapes").exits(Status::Success);
+    assert_eq!(finished.column("n"), json!(["a", "say \"hi\", \\ \\d"]));
+    let finished = run(ECHO, "ts\tn\n1\t\"hi\" said he\n2\t\"C:\\\"\n3\t\"a\"\"\" \n", "").exits(Status::Success);
+    assert_eq!(finished.column("n"), json!(["\"hi\" said he", "C:\\", "a\""]));
+}

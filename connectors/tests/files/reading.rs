@@ -62,6 +62,14 @@ fn a_file_without_a_header_takes_the_declared_columns() {
 }
 
 #[test]
+fn a_date_and_a_time_may_be_in_separate_columns() {
+    let sandbox = sandbox(PAYMENTS, &["special/date-and-time.csv"]);
+    assert_payments(&sandbox, "run @p.epl -i @date-and-time.csv");
+    sandbox.write("schema.epl", sandbox.epl("schema s=@date-and-time.csv").stdout);
+    assert_payments(&sandbox, "run @schema.epl @p.epl -i @date-and-time.csv");
+}
+
+#[test]
 fn programs_and_data_may_be_in_other_encodings() {
     let sandbox = sandbox("", &["special/gbk.epl", "special/gbk.csv", "special/utf-16.epl", "forms/windows-1252.csv"]);
     let finished = sandbox.epl("run @gbk.epl -i @gbk.csv").exits(Status::Success).says("decoded as GBK");
@@ -144,4 +152,28 @@ fn a_compressed_file_that_is_cut_short_is_an_error() {
         let bytes = std::fs::read(folder("forms").join(name)).unwrap();
         assert_eq!(run(PAYMENTS, &bytes[..bytes.len() - 12], "").exits(Status::Failure).stdout, "");
     }
+}
+
+#[test]
+fn rows_may_be_in_an_array_inside_an_object() {
+    let data = r#"{"note": "hits", "other": {"hits": [{"ts": 9, "n": 9}]},
+        "hits": {"total": [2], "hits": [{"ts": 1, "n": 1},
+        {"ts": 2, "n": 2}], "more": "]"}} {"hits": {"hits": [{"ts": 3, "n": 3}]}}"#;
+    assert_eq!(run(ECHO, data, "--records hits.hits").exits(Status::Success).column("n"), json!([1, 2, 3]));
+    run(ECHO, data, "--records rows").exits(Status::Failure).says("no array `rows`");
+    run(ECHO, r#"{"data": [{"ts": 1, "n": 1}]}"#, "")
+        .exits(Status::Failure)
+        .says("--records if the rows are in `data`");
+}
+
+#[test]
+fn the_nan_that_python_writes_is_null() {
+    let data = "{\"ts\": 1, \"n\": NaN, \"other\": [-Infinity, \"\\ud83d\"]}\n{\"ts\": 2, \"\\u006e\": 0.5}\n";
+    assert_eq!(run(ECHO, data, "").exits(Status::Success).column("n"), json!([null, 0.5]));
+}
+
+#[test]
+fn numbers_may_have_a_plus_or_a_typeset_minus() {
+    let finished = run(PAYMENTS, "ts,user,amount\n1,a,+2.5\n2,b,−1\n", "").exits(Status::Success);
+    assert_eq!(finished.column("amount"), json!([2.5, -1.0]));
 }

@@ -70,6 +70,12 @@ impl Parser<'_> {
         let (nested_types, key) = (Vec::new(), Vec::new());
         let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types, key };
         if is_table {
+            if self.peek().is(";") || self.peek().kind == Kind::End {
+                let help = "name its key, as in `CREATE TABLE t (id STRING) KEY id`; Esper's tables are not supported";
+                return fail(
+                    Diagnostic::error(stream.name.span, "a table without a `KEY` is not supported").help(help),
+                );
+            }
             self.expect("KEY")?;
             stream.key = self.separated(",", |parser| parser.dotted_name("a field name"))?;
         }

@@ -1,4 +1,4 @@
-//! Times the `epl` command beside loops written by hand. `docs/performance.md` gives the method.
+//! Times the `epl` command beside loops written by hand, and Flink. `docs/performance.md` gives the method.
 //!
 //! `workloads` lists what is timed, `generate` and `case` put it in files, `peers` runs those, and `report` prints
 //! the tables. `wide` looks for slow corners. A new workload is an entry in the list. A new peer is a module of
@@ -19,10 +19,11 @@ use clap::builder::PossibleValuesParser;
 
 use crate::case::Case;
 use crate::peers::epl::{Cores, Epl};
+use crate::peers::flink::Flink;
 use crate::report::Measured;
 use crate::workloads::{STANDARD_EVENTS, WORKLOADS, Workload};
 
-/// Times the epl command beside loops written by hand, and checks that both give as many rows.
+/// Times the epl command beside loops written by hand and Flink, and checks that all give as many rows.
 #[derive(Parser)]
 struct Args {
     /// The workloads to run [default: all]
@@ -46,6 +47,14 @@ struct Args {
     #[arg(long, value_name = "PATH", env = "EPL")]
     epl: Option<PathBuf>,
 
+    /// The folder of Flink's jars [default: target/flink/pyflink/lib, if it is there]
+    #[arg(long, value_name = "FOLDER", env = "FLINK_LIB_DIR")]
+    flink: Option<PathBuf>,
+
+    /// Leave Flink out, even if it is installed
+    #[arg(long)]
+    no_flink: bool,
+
     /// Only time the baseline over this file, and print the result as JSON
     #[arg(long, hide = true)]
     baseline_over: Option<PathBuf>,
@@ -64,12 +73,16 @@ fn main() -> Result<()> {
     ensure!(!cfg!(debug_assertions), "a debug build slows the baseline and flatters the engine: add --release");
 
     let epl = args.epl.map_or_else(Epl::build, |path| Ok(Epl(path)))?;
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/workloads");
+    let target = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target");
+    let folder = target.join("workloads");
     if let Some(names) = &args.wide {
         let corners =
             wide::CORNERS.iter().filter(|corner| names.is_empty() || names.iter().any(|name| name == corner.name));
         return wide::run(&epl, corners, args.events, args.seed, &folder.join("wide"));
     }
+    let installed = Some(target.join("flink/pyflink/lib")).filter(|jars| jars.exists());
+    let jars = args.flink.or(installed).filter(|_| !args.no_flink);
+    let flink = jars.map(|jars| Flink::build(&jars, &folder.join("flink-classes"))).transpose()?;
     let (mut results, mut skipped, mut failed) = (Vec::new(), Vec::new(), Vec::new());
     for workload in chosen {
         eprintln!("timing {}", workload.name);
@@ -78,7 +91,7 @@ fn main() -> Result<()> {
             skipped.push(format!("{} does not compile: {error}", workload.name));
             continue;
         }
-        match measure(&epl, &case) {
+        match measure(&epl, flink.as_ref(), &case) {
             Ok(measured) => results.push(measured),
             Err(error) => failed.push(format!("{}: {error:#}", workload.name)),
         }
@@ -89,9 +102,17 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn measure(epl: &Epl, case: &Case) -> Result<Measured> {
+fn measure(epl: &Epl, flink: Option<&Flink>, case: &Case) -> Result<Measured> {
     let (engine, baseline) = (epl.bench(case)?, peers::run_baseline(case)?);
-    ensure!(engine.rows == baseline.rows, "epl gives {} rows, but the baseline gives {}", engine.rows, baseline.rows);
+    let flink = flink.map(|flink| flink.bench(case)).transpose()?;
+    for (name, peer) in [("epl", &engine)].into_iter().chain(flink.iter().map(|flink| ("Flink", flink))) {
+        ensure!(
+            peer.rows == baseline.rows,
+            "{name} gives {} rows, but the baseline gives {}",
+            peer.rows,
+            baseline.rows
+        );
+    }
     let (all_cores, one_core) = (epl.run(case, Cores::All)?, epl.run(case, Cores::One)?);
-    Ok(Measured { workload: case.workload, engine, baseline, all_cores, one_core })
+    Ok(Measured { workload: case.workload, engine, baseline, flink, all_cores, one_core })
 }

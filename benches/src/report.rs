@@ -8,14 +8,16 @@ pub struct Measured {
     pub workload: &'static Workload,
     pub engine: Throughput,
     pub baseline: Throughput,
+    pub flink: Option<Throughput>,
     pub all_cores: Process,
     pub one_core: Process,
 }
 
 pub fn print(results: &[Measured], events: u64) {
     let millions = |speed: &Throughput| format!("{:.1}", speed.events_per_second / 1e6);
-    let ratio = |m: &Measured| m.engine.events_per_second / m.baseline.events_per_second;
     println!("One worker, events already parsed, in millions of events a second:\n");
+    let flink = |m: &Measured| m.flink.as_ref().map_or("-".into(), millions);
+    let over = |m: &Measured, peer: &Throughput| format!("{:.2}", m.engine.events_per_second / peer.events_per_second);
     table(
         results,
         &[
@@ -23,8 +25,10 @@ pub fn print(results: &[Measured], events: u64) {
             ("rows", &|m| m.engine.rows.to_string()),
             ("epl", &|m| millions(&m.engine)),
             ("baseline", &|m| millions(&m.baseline)),
-            ("ratio", &|m| format!("{:.2}", ratio(m))),
+            ("ratio", &|m| over(m, &m.baseline)),
             ("target", &|m| format!("{:.2}", m.workload.target_ratio)),
+            ("Flink", &flink),
+            ("epl/Flink", &|m| m.flink.as_ref().map_or("-".into(), |flink| over(m, flink))),
         ],
     );
 

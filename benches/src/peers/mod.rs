@@ -2,6 +2,7 @@
 
 pub mod baseline;
 pub mod epl;
+pub mod flink;
 
 use std::process::Command;
 

@@ -7,7 +7,7 @@ use epl_compiler::nearest_name;
 use epl_connectors::{Inputs, Peers, ReadOptions};
 use jiff::tz::TimeZone;
 use timely_epl::data::Position;
-use timely_epl::{Observed, Options, Plan, Source, Until, time};
+use timely_epl::{Options, Plan, Source, Until, time};
 
 use crate::args::Job;
 use crate::cluster::{Cluster, ClusterArgs};
@@ -50,9 +50,11 @@ impl Session {
             ..read_options
         };
         // Only the data can tell whether events have a length. Until then a query that needs one must stay in the plan.
-        let intervals = Observed { intervals: true, ..Observed::default() };
-        options.observed = program.plan.inputs().map(|input| (input.1.name.clone(), intervals.clone())).collect();
-        let draft = timely_epl::compile_with(sources.clone(), &options)?.plan;
+        let draft = timely_epl::compile_with(sources.clone(), &Options { assumes_intervals: true, ..options.clone() })?;
+        if job.inputs.is_empty() {
+            program.warnings = draft.warnings;
+        }
+        let draft = draft.plan;
         let cluster = cluster.join(job, &draft, until, &read_options)?;
         let peers = cluster.as_ref().map(|cluster| cluster as &dyn Peers);
         let inputs = console.with_bar(|| Inputs::open(&job.inputs, &draft, read_options, peers))?;

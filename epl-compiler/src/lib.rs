@@ -49,6 +49,8 @@ pub struct Options {
     pub lineage: bool,
     /// What is known of the data of each input stream, by name.
     pub observed: BTreeMap<String, Observed>,
+    /// Whether the events of a stream that has not been observed may start before they end.
+    pub assumes_intervals: bool,
 }
 
 /// What a look at its data found out about an input stream.

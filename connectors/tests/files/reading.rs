@@ -177,3 +177,13 @@ fn numbers_may_have_a_plus_or_a_typeset_minus() {
     let finished = run(PAYMENTS, "ts,user,amount\n1,a,+2.5\n2,b,−1\n", "").exits(Status::Success);
     assert_eq!(finished.column("amount"), json!([2.5, -1.0]));
 }
+
+#[test]
+fn a_check_without_data_allows_that_events_have_a_length() {
+    let check = |condition| {
+        let program = format!("CREATE QUERY q SELECT a.n FROM s a PATTERN a WHERE {condition} WITHIN 9");
+        sandbox(&program, &[]).epl("check @p.epl").exits(Status::Success).stderr.contains("can never match")
+    };
+    assert!(!check("a._end_time_ - a._start_time_ > 5"));
+    assert!(check("a._end_time_ - a._start_time_ > 50"));
+}

@@ -87,8 +87,8 @@ impl Catalog {
         if options.lineage && super::lineage::add_field(&mut stream) {
             details.field_spans.push(name.span);
         }
-        stream.intervals =
-            stream.input.is_some() && options.observed.get(&name.text).is_some_and(|data| data.intervals);
+        stream.intervals = stream.input.is_some()
+            && options.observed.get(&name.text).map_or(options.assumes_intervals, |data| data.intervals);
         self.by_name.insert(name.text.clone(), self.streams.len());
         self.streams.push(stream);
         self.details.push(Details { span: name.span, ..details });

@@ -235,7 +235,9 @@ impl Dialect {
         let (bytes, mut line, mut start) = (&chunk.bytes[..], chunk.place.first_line, 0);
         let (mut scanner, mut unquoter) = (Scanner::new(bytes, self.delimiter, 0), Unquoter::new(self.delimiter));
         let wanted = last_slot.map_or(width, |last| width.min(last + 1));
-        let (mut cells, has_spaces) = (vec![0..0; wanted], memchr(b' ', bytes).is_some());
+        // Every byte that is trimmed must be looked for, or a cell would depend on what else its chunk holds.
+        let has_spaces = b" \r\t\x0c".iter().any(|&space| space != self.delimiter && memchr(space, bytes).is_some());
+        let mut cells = vec![0..0; wanted];
         let mut misfit;
         while start < bytes.len() {
             let (mut count, mut end, mut is_break) = (0, start.wrapping_sub(1), false);
@@ -247,7 +249,6 @@ impl Dialect {
                     break;
                 }
             }
-            let ends_in_cell = is_break;
             while !is_break {
                 (end, is_break) = scanner.next(last_slot.is_none());
                 count += 1;
@@ -280,14 +281,8 @@ impl Dialect {
                 };
             } else {
                 (next, lines) = (end + 1, 1);
-                if end > start && bytes[end - 1] == b'\r' {
-                    end -= 1;
-                    if ends_in_cell {
-                        cells[count - 1].end -= 1;
-                    }
-                }
-                let cells = &cells[..count.min(wanted)];
-                record = Record { is_padded: has_spaces, ..Record::new(line, &bytes[start..end], bytes, cells) };
+                let (text, cells) = (without_line_ending(&bytes[start..end]), &cells[..count.min(wanted)]);
+                record = Record { is_padded: has_spaces, ..Record::new(line, text, bytes, cells) };
             }
             if count != width && last_slot.is_none() && record.fault.is_none() {
                 misfit = wrong_width(width, count);

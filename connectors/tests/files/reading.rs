@@ -187,3 +187,12 @@ fn a_check_without_data_allows_that_events_have_a_length() {
     assert!(!check("a._end_time_ - a._start_time_ > 5"));
     assert!(check("a._end_time_ - a._start_time_ > 50"));
 }
+
+#[test]
+fn padding_is_dropped_whatever_the_other_rows_hold() {
+    for data in ["ts,n\n1,\ta\n2,b c\n", "ts,n\r\r\n1,a\r\r\n2,b c\r\r\n"] {
+        for options in ["", "--batch-size 1"] {
+            assert_eq!(run(ECHO, data, options).exits(Status::Success).column("n"), json!(["a", "b c"]), "{data:?}");
+        }
+    }
+}

@@ -65,6 +65,22 @@ pub(super) fn implied(statement: &Statement) -> Option<Vec<Key>> {
     Some(keys)
 }
 
+/// Takes out of a statement the groupings that its implied key has made already.
+pub(super) fn drop_groupings(statement: &mut Statement, keys: &[Key]) {
+    let clear = |parts: &mut Vec<Expr>, key: &Key| {
+        if parts.iter().all(|part| is_per_event(part) && key.values.contains(&part.of_one_event())) {
+            parts.clear();
+        }
+    };
+    if let ([view], [key]) = (&mut statement.views[..], keys) {
+        match &mut statement.source {
+            Source::Stream => clear(&mut view.group_by, key),
+            Source::Recognize(recognize) => clear(&mut recognize.partition_by, key),
+            Source::Pattern(_) | Source::Join(_) => {}
+        }
+    }
+}
+
 /// Whether a view holds, of each value of `key`, just what a view of that value alone would.
 fn splits(view: &View, key: &[Expr]) -> bool {
     let includes_key = |parts: &[Expr]| key.iter().all(|part| parts.contains(part));

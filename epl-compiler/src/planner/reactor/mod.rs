@@ -219,6 +219,7 @@ impl Planner {
                 registers: Vec::new(),
             }));
             let mut statement = Statement { query: member.id, scope: index, ..statement.clone() };
+            implied.iter().for_each(|keys| keys::drop_groupings(&mut statement, keys));
             for computed in &mut statement.computed {
                 let Computed::Register(register) = *computed else { continue };
                 let (tap, value) = scope.registers[register].clone();

@@ -13,9 +13,9 @@ use epl_compiler::scalar::Comparison;
 use epl_compiler::time::Micros;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
+use super::few::Few;
 use super::tuple::{Env, Facts, Key, Row, Tuple};
 use super::warm::Warm;
 use crate::data::key::stable_hash;
@@ -75,7 +75,7 @@ pub(super) struct Run<'a, 't> {
     pub nodes: &'a [PatternNode],
     pub facts: &'a Facts<'a>,
     pub alarms: &'a mut Alarms<'t>,
-    pub matches: SmallVec<[Tuple; 1]>,
+    pub matches: Few<Tuple, 1>,
 }
 
 impl Warm for Automaton {
@@ -148,7 +148,7 @@ impl<'a> Run<'a, '_> {
 
     /// Offers an event to the instances that were waiting for it, oldest first. `passes` tests it against a tap.
     pub fn offer(&mut self, passes: impl Fn(usize) -> bool, row: impl Fn() -> Row) {
-        let mut candidates: SmallVec<[(u64, u32); 4]> = SmallVec::new();
+        let mut candidates: Few<(u64, u32), 4> = Few::new();
         for (node, PatternNode { operator, .. }) in self.nodes.iter().enumerate() {
             if let Operator::Event(filter) = operator
                 && passes(filter.tap)
@@ -263,7 +263,7 @@ impl<'a> Run<'a, '_> {
             _ => {
                 // Where a negation is started last, the other operands are there when its match comes at once.
                 let is_negation = |position: &usize| matches!(self.nodes[children[*position]].operator, Operator::Not);
-                let mut positions: SmallVec<[usize; 4]> = (0..children.len()).collect();
+                let mut positions: Few<usize, 4> = (0..children.len()).collect();
                 positions.sort_by_key(is_negation);
                 for position in positions {
                     if self.is_alive(id, serial) {
@@ -417,11 +417,11 @@ impl<'a> Run<'a, '_> {
     /// Pairs a match of one operand of `and` with every match of the others.
     fn operand_matched(&mut self, id: u32, position: usize, tuple: Tuple) {
         let is_negation = |child: u32| matches!(self.node(child).operator, Operator::Not);
-        let running: SmallVec<[usize; 4]> =
+        let running: Few<usize, 4> =
             self.children(id).filter(|&child| !is_negation(child)).map(|child| self.node(child).position).collect();
         let (operands, Instance { serial, tuple: before, memory, .. }) = (self.node(id).children.len(), self.at(id));
         let (Memory::Operands(lists), serial) = (memory, *serial) else { return };
-        let mut combinations: SmallVec<[Tuple; 1]> = SmallVec::from_buf([tuple.clone()]);
+        let mut combinations: Few<Tuple, 1> = Few::from_iter([tuple.clone()]);
         for list in (0..operands).filter(|&other| other != position).map(|other| &lists[other]) {
             combinations = combinations
                 .iter()
@@ -429,7 +429,7 @@ impl<'a> Run<'a, '_> {
                 .collect();
         }
         if combinations.is_empty() || running.iter().any(|&other| other != position) || lists[position].is_empty() {
-            lists[position].push(tuple[before.len()..].into());
+            lists[position].push(tuple[before.len()..].iter().cloned().collect());
         }
         let count = combinations.len();
         for (at, combination) in combinations.into_iter().enumerate() {

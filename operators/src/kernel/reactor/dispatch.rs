@@ -7,14 +7,15 @@ use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::{self, Source, Tap};
 use epl_compiler::time::Micros;
 use epl_compiler::{Type, Value};
-use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Appointment, Timers, Wake, rank};
 use super::automaton::{Automaton, Run};
 use super::delivery::{Cause, Delivery};
 use super::event::Event;
+use super::few::Few;
 use super::flat::{States, Transition};
 use super::partitions::{OWN, Partitions};
+use super::results::Candidates;
 use super::statement::{Given, Reaction, State, Stimulus, project};
 use super::tuple::Facts;
 use super::warm::AHEAD;
@@ -80,6 +81,7 @@ pub(super) struct Dispatcher {
     /// Counts the pairs of a cause and a partition.
     turn: u64,
     given: Given,
+    candidates: Candidates,
     failures: RefCell<Vec<String>>,
 }
 
@@ -154,6 +156,7 @@ impl Dispatcher {
             delivery: Delivery::default(),
             turn: 0,
             given: Vec::new(),
+            candidates: Candidates::default(),
             failures: RefCell::default(),
         }
     }
@@ -358,7 +361,7 @@ impl Dispatcher {
             failures: &self.failures,
         };
         let alarms = &mut Alarms { timers: &mut self.timers, now, statement: 0, slot: 0, key: &[], rank: None };
-        let mut run = Run { automaton: &mut automaton, nodes, facts, alarms, matches: SmallVec::new() };
+        let mut run = Run { automaton: &mut automaton, nodes, facts, alarms, matches: Few::new() };
         action(&mut run);
         let matches = run.matches.len() as u32;
         (automaton, matches)
@@ -367,7 +370,7 @@ impl Dispatcher {
     /// Fires the next timers: all those of one time, statement and partition.
     pub fn fire(&mut self, plan: &reactor::Reactor, context: &mut Context<'_>) {
         let Some((appointment, wake)) = self.timers.pop_first() else { return };
-        let mut wakes: SmallVec<[Wake; 2]> = SmallVec::from_iter([wake]);
+        let mut wakes: Few<Wake, 2> = Few::from_iter([wake]);
         while self.timers.first().is_some_and(|next| next.0 == appointment) {
             wakes.extend(self.timers.pop_first().map(|next| next.1));
         }
@@ -385,10 +388,10 @@ impl Dispatcher {
     /// Reads the state of the partitions whose timers come next.
     pub fn warm_timers(&self, plan: &reactor::Reactor) {
         let scope = |appointment: &Appointment| plan.statements[appointment.statement as usize].scope;
-        let next: SmallVec<[&Appointment; AHEAD]> = self.timers.iter().take(AHEAD).map(|timer| &timer.0).collect();
+        let next: Few<&Appointment, AHEAD> = self.timers.iter().take(AHEAD).map(|timer| &timer.0).collect();
         for run in next.chunk_by(|a, b| scope(a) == scope(b)) {
             self.scopes[scope(run[0])]
-                .warm(&run.iter().map(|appointment| appointment.slot).collect::<SmallVec<[u32; AHEAD]>>(), false);
+                .warm(&run.iter().map(|appointment| appointment.slot).collect::<Few<u32, AHEAD>>(), false);
         }
     }
 
@@ -418,21 +421,19 @@ impl Dispatcher {
         let facts = Facts { plan, now, event, key, event_key, registers, subselects: &[], failures: &self.failures };
         let alarms =
             &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
-        let reaction = Reaction { facts, alarms, is_implied, given: &mut self.given };
+        let reaction = Reaction { facts, alarms, is_implied, given: &mut self.given, candidates: &mut self.candidates };
         match &mut state {
             Some(state) => state.react(stimulus, reaction),
             None => project(stimulus, reaction),
         }
 
-        if shared.ordinal.0 != self.turn {
-            shared.ordinal = (self.turn, 0);
+        if !self.given.is_empty() {
+            if shared.ordinal.0 != self.turn {
+                shared.ordinal = (self.turn, 0);
+            }
+            let node = (context.plan, &context.plan.nodes[context.node]);
+            self.delivery.send(&mut self.given, (cause, &mut shared.ordinal.1), &facts, node);
         }
-        self.delivery.send(
-            &mut self.given,
-            (cause, &mut shared.ordinal.1),
-            &facts,
-            (context.plan, &context.plan.nodes[context.node]),
-        );
         if let Some(state) = state {
             let home = if state.is_blank(is_implied) { &mut shared.spare } else { partitions.state_mut(cell) };
             *home = Some(state);
@@ -440,7 +441,9 @@ impl Dispatcher {
         let rejection =
             |text| Rejection { query: Some(plan.query), ..Rejection::new(cause.place, Some(context.node), text) };
         // What follows from a value that failed is not worth reporting.
-        context.rejections.extend(self.failures.get_mut().drain(..).next().map(rejection));
+        if !self.failures.get_mut().is_empty() {
+            context.rejections.extend(self.failures.take().into_iter().next().map(rejection));
+        }
     }
 }
 

@@ -33,15 +33,16 @@ impl<T> KeyMap<T> {
         }
     }
 
+    #[inline]
     pub fn get_or_insert_with(&mut self, key: &Key, make: impl FnOnce() -> T) -> &mut T {
         let is_first = match &self.first {
-            Some((first, _)) => first == key,
+            Some((first, _)) => first.len() == key.len() && (key.is_empty() || first == key),
             None => self.others.as_ref().is_none_or(|others| others.is_empty()),
         };
         if is_first {
             &mut self.first.get_or_insert_with(|| (key.clone(), make())).1
         } else {
-            self.others.get_or_insert_default().entry(key.clone()).or_insert_with(make)
+            self.others.get_or_insert_default().entry(Key::from_slice(key)).or_insert_with(make)
         }
     }
 

@@ -9,6 +9,7 @@ mod automaton;
 mod delivery;
 mod dispatch;
 mod event;
+mod few;
 mod flat;
 mod key_map;
 mod pairs;

@@ -1,21 +1,14 @@
 //! A join of two views: what enters or leaves one side is paired with what the other side holds.
 
-use epl_compiler::plan::reactor::{Join, JoinKind};
+use epl_compiler::plan::reactor::{Join, JoinKind, Selector, Shape};
 use foldhash::HashSet;
-use smallvec::SmallVec;
 
+use super::few::Few;
 use super::tuple::{Delta, Facts, Item};
 use super::window::ViewState;
 
 /// Appends the pairs that `item`, of `side`, is in. In an outer join, an item with no partner stands alone.
-fn pair(
-    join: &Join,
-    side: usize,
-    item: &Item,
-    views: &[ViewState],
-    facts: &Facts<'_>,
-    pairs: &mut SmallVec<[Item; 1]>,
-) {
+fn pair(join: &Join, side: usize, item: &Item, views: &[ViewState], facts: &Facts<'_>, pairs: &mut Few<Item, 1>) {
     let (env, known) = (facts.of(&item.tuple), pairs.len());
     let id = |other: u64| if side == 0 { (item.id.0, other) } else { (other, item.id.0) };
     for other in views[1 - side].find(&env.key(facts.plan.views[side].index.iter().flatten())) {
@@ -29,8 +22,8 @@ fn pair(
 }
 
 /// The pairs of the items of both sides. One that has an item from each is listed once.
-fn pair_all(join: &Join, sides: [&[Item]; 2], views: &[ViewState], facts: &Facts<'_>) -> SmallVec<[Item; 1]> {
-    let mut pairs = SmallVec::new();
+fn pair_all(join: &Join, sides: [&[Item]; 2], views: &[ViewState], facts: &Facts<'_>) -> Few<Item, 1> {
+    let mut pairs = Few::new();
     for side in (0..2).filter(|&side| join.unidirectional.is_none_or(|driver| driver == side)) {
         sides[side].iter().for_each(|item| pair(join, side, item, views, facts, &mut pairs));
     }
@@ -42,10 +35,15 @@ fn pair_all(join: &Join, sides: [&[Item]; 2], views: &[ViewState], facts: &Facts
 }
 
 /// Leavers are paired with what was there before, and arrivals with what is there afterwards.
-pub(super) fn apply(join: &Join, deltas: &[Delta; 2], views: &mut [ViewState], facts: &Facts<'_>) -> Delta {
-    let left = pair_all(join, [&deltas[0].left, &deltas[1].left], views, facts);
+pub(super) fn apply(join: &Join, deltas: [&Delta; 2], views: &mut [ViewState], facts: &Facts<'_>) -> Delta {
+    let has_use_for_leavers = !facts.plan.totals.is_empty()
+        || facts.plan.output.is_some()
+        || facts.plan.shape == Shape::PerGroup
+        || facts.plan.destinations.iter().any(|destination| destination.selector != Selector::New);
+    let left = deltas.map(|delta| if has_use_for_leavers { &delta.left[..] } else { &[] });
+    let left = pair_all(join, left, views, facts);
     for side in (0..2).filter(|&side| join.unidirectional != Some(side)) {
-        views[side].reindex(&facts.plan.views[side], &deltas[side], facts);
+        views[side].reindex(&facts.plan.views[side], deltas[side], facts);
     }
     Delta { entered: pair_all(join, [&deltas[0].entered, &deltas[1].entered], views, facts), left }
 }
@@ -53,5 +51,5 @@ pub(super) fn apply(join: &Join, deltas: &[Delta; 2], views: &mut [ViewState], f
 /// All the pairs that the views hold now.
 pub(super) fn contents(join: &Join, views: &[ViewState], facts: &Facts<'_>) -> Vec<Item> {
     let [left, right] = [0, 1].map(|side| views[side].items().into_iter().cloned().collect::<Vec<_>>());
-    pair_all(join, [&left, &right], views, facts).into_vec()
+    pair_all(join, [&left, &right], views, facts).into_iter().collect()
 }

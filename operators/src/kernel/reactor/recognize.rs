@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
+use super::few::Few;
 use super::key_map::KeyMap;
 use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
 use super::warm::Warm;
@@ -21,7 +22,7 @@ struct Stretch {
     first: u64,
     began: Micros,
     /// Each variable with how many rows it took in a row.
-    runs: SmallVec<[(u32, u32); 4]>,
+    runs: Few<(u32, u32), 4>,
 }
 
 impl Stretch {
@@ -56,9 +57,8 @@ pub(super) struct Recognizer {
 }
 
 /// Appends the instructions that take a row or accept, and that `at` leads to without one, most preferred first.
-fn follow(program: &[Instruction], at: usize, reached: &mut SmallVec<[usize; 8]>) {
-    let (mut pending, mut forks): (SmallVec<[usize; 8]>, SmallVec<[usize; 8]>) =
-        (SmallVec::from_slice(&[at]), SmallVec::new());
+fn follow(program: &[Instruction], at: usize, reached: &mut Few<usize, 8>) {
+    let (mut pending, mut forks) = (Few::<usize, 8>::from_iter([at]), Few::<usize, 8>::new());
     while let Some(at) = pending.pop() {
         match program[at] {
             Instruction::Jump(to) => pending.push(to),
@@ -91,7 +91,9 @@ impl Partition {
         let row = |variable: usize, number: u64| {
             (plan.variables[variable].tag, self.rows[(number - self.dropped) as usize].1.clone())
         };
-        ranges.flat_map(|(variable, rows)| rows.map(move |number| row(variable, number))).collect()
+        let mut tuple = Tuple::new();
+        ranges.for_each(|(variable, rows)| tuple.extend(rows.map(|number| row(variable, number))));
+        tuple
     }
 
     /// Advances every attempt by the newest row, and starts new ones. Returns the matches that end with it, and
@@ -103,31 +105,34 @@ impl Partition {
             .1
             .iter()
             .map(|(count, value)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value)));
-        let current: Tuple = back(0)
-            .into_iter()
-            .flatten()
-            .chain((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect())))
-            .collect();
+        let mut current: Few<(Tag, Row), 2> =
+            self.rows.back().map(|row| (row_tag, row.1.clone())).into_iter().collect();
+        current.extend((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect())));
 
-        let mut starts = SmallVec::new();
+        let mut starts = Few::new();
         follow(&plan.program, 0, &mut starts);
-        let fresh =
-            Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: SmallVec::new() };
-        let mut attempts: SmallVec<[(usize, Stretch); 4]> = self.attempts.drain(..).collect();
-        attempts.extend(starts.into_iter().map(|at| (at, fresh.clone())));
+        let fresh = Stretch { first: self.dropped + self.rows.len() as u64 - 1, began: facts.now, runs: Few::new() };
+        // The attempts that go on are added behind the present ones, which are then dropped.
+        let (earlier, count) = (self.attempts.len(), self.attempts.len() + starts.len());
+        let instruction = |attempts: &[(usize, Stretch)], at: usize| {
+            at.checked_sub(earlier).map_or_else(|| attempts[at].0, |at| starts[at])
+        };
         // Of two attempts in one state that nothing can tell apart from here on, the less preferred never matters.
         let start_matters =
             plan.skip != Skip::PastLastRow || plan.interval.is_some() || facts.plan.views[0].window.releases();
-        let (mut states, mut matches) = (HashSet::default(), Vec::new());
-        // An attempt that is alone at its instruction has no equal.
-        let mut crowds: SmallVec<[u8; 32]> = SmallVec::from_elem(0, plan.program.len());
-        attempts.iter().for_each(|attempt| crowds[attempt.0] = crowds[attempt.0].saturating_add(1));
-        for (at, mut stretch) in attempts {
+        let (mut states, mut matches) = (None::<HashSet<_>>, Vec::new());
+        // An attempt that is alone at its instruction has no equal. Instructions may share a bit.
+        let bits = (0..count).map(|attempt| 1 << (instruction(&self.attempts, attempt) % 64));
+        let (_, crowded) = bits.fold((0u64, 0), |(seen, crowded), bit| (seen | bit, crowded | seen & bit));
+        for attempt in 0..count {
+            let at = instruction(&self.attempts, attempt);
             let Instruction::Take(variable) = plan.program[at] else { continue };
-            let remembered = self.tuple(plan, &stretch, |variable| plan.variables[variable].is_remembered);
+            let stretch = if attempt < earlier { &self.attempts[attempt].1 } else { &fresh };
+            let remembered = self.tuple(plan, stretch, |variable| plan.variables[variable].is_remembered);
             if !facts.of(&remembered).with(&current).holds(&plan.variables[variable].definition) {
                 continue;
             }
+            let mut stretch = stretch.clone();
             match stretch.runs.last_mut().filter(|run| run.0 as usize == variable) {
                 Some(run) => run.1 += 1,
                 None => stretch.runs.push((variable as u32, 1)),
@@ -136,12 +141,12 @@ impl Partition {
                 stretch.ranges().filter(|(variable, _)| plan.variables[*variable].is_remembered).collect()
             };
             if !plan.all_matches
-                && crowds[at] > 1
-                && !states.insert((at, start_matters.then_some(stretch.first), read()))
+                && crowded >> (at % 64) & 1 == 1
+                && !states.get_or_insert_default().insert((at, start_matters.then_some(stretch.first), read()))
             {
                 continue;
             }
-            let mut reached = SmallVec::new();
+            let mut reached = Few::new();
             follow(&plan.program, at + 1, &mut reached);
             for &next in &reached {
                 match plan.program[next] {
@@ -150,6 +155,7 @@ impl Partition {
                 }
             }
         }
+        self.attempts.drain(..earlier);
         matches
     }
 
@@ -197,29 +203,31 @@ impl Recognizer {
         self.partitions.is_empty() && self.deadlines.is_empty()
     }
 
+    #[inline(always)]
     fn with_partition(
-        &mut self,
+        partitions: &mut KeyMap<Partition>,
         plan: &Recognize,
-        key: Key,
+        key: &Key,
         facts: &Facts<'_>,
         found: &mut Delta,
         action: impl FnOnce(&mut Partition) -> Vec<Stretch>,
     ) {
-        let partition = self.partitions.get_or_insert_with(&key, Partition::default);
+        let partition = partitions.get_or_insert_with(key, Partition::default);
         let matches = action(partition);
         found.entered.extend(matches.iter().filter_map(|stretch| partition.measure(plan, stretch, facts)));
         if !partition.tidy(plan) {
-            self.partitions.remove(&key);
+            partitions.remove(key);
         }
     }
 
     /// Takes what the window gives, and returns the measures of the matches.
     pub fn apply(&mut self, plan: &Recognize, rows: &Delta, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> Delta {
-        let (mut found, mut deadlines) = (Delta::default(), std::mem::take(&mut self.deadlines));
+        let (mut found, Self { partitions, deadlines }) = (Delta::default(), self);
         for item in &rows.left {
-            self.with_partition(
+            Self::with_partition(
+                partitions,
                 plan,
-                facts.of(&item.tuple).key(&plan.partition_by).0,
+                &facts.of(&item.tuple).key(&plan.partition_by).0,
                 facts,
                 &mut found,
                 |partition| {
@@ -234,7 +242,7 @@ impl Recognizer {
         }
         for item in &rows.entered {
             let (key, (tag, row)) = (facts.of(&item.tuple).key(&plan.partition_by).0, item.tuple[0].clone());
-            self.with_partition(plan, key.clone(), facts, &mut found, |partition| {
+            Self::with_partition(partitions, plan, &key, facts, &mut found, |partition| {
                 partition.rows.push_back((item.id.0, row));
                 let mut matches = partition.advance(plan, tag, facts);
                 keep_preferred(plan, &mut matches, |found| &found.0);
@@ -269,14 +277,13 @@ impl Recognizer {
                 ready
             });
         }
-        self.deadlines = deadlines;
         found
     }
 
     pub fn wake(&mut self, plan: &Recognize, key: Key, facts: &Facts<'_>) -> Delta {
         let (mut found, period) = (Delta::default(), plan.interval.map_or(0, |interval| interval.0));
         self.deadlines.remove(&facts.now);
-        self.with_partition(plan, key, facts, &mut found, |partition| {
+        Self::with_partition(&mut self.partitions, plan, &key, facts, &mut found, |partition| {
             partition.release(plan, |stretch| stretch.began + period <= facts.now)
         });
         found

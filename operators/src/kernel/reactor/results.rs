@@ -4,9 +4,9 @@ use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Emit, Every, Selector, Shape, Statement};
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
+use super::few::Few;
 use super::key_map::KeyMap;
 use super::tuple::{Delta, Env, Facts, Item, Key, Tuple};
 use super::warm::Warm;
@@ -16,7 +16,7 @@ use crate::aggregate::sliding::Sliding;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Candidate {
     tuple: Tuple,
-    totals: SmallVec<[Value; 2]>,
+    totals: Few<Value, 2>,
 }
 
 impl Candidate {
@@ -26,7 +26,7 @@ impl Candidate {
 }
 
 /// The new rows, and those that have left.
-pub(super) type Candidates = [SmallVec<[Candidate; 1]>; 2];
+pub(super) type Candidates = [Vec<Candidate>; 2];
 const NEW: usize = 0;
 const OLD: usize = 1;
 
@@ -67,11 +67,11 @@ impl Group {
 
     /// The row for `tuple` with this group's totals, unless `having` drops it.
     fn candidate(&self, tuple: &Tuple, facts: &Facts<'_>) -> Option<Candidate> {
-        let values = || {
-            facts.plan.totals.iter().zip(&self.totals).map(|(total, state)| facts.settle(state.value(total))).collect()
-        };
-        let candidate = Candidate { tuple: tuple.clone(), totals: facts.soundly(values)? };
-        candidate.env(facts).holds(&facts.plan.having).then_some(candidate)
+        let mut totals = Few::new();
+        let values = facts.plan.totals.iter().zip(&self.totals).map(|(total, state)| facts.settle(state.value(total)));
+        facts.soundly(|| totals.extend(values))?;
+        let is_kept = Env { totals: &totals, ..facts.of(tuple) }.holds(&facts.plan.having);
+        is_kept.then(|| Candidate { tuple: tuple.clone(), totals })
     }
 
     fn row(&self, facts: &Facts<'_>) -> Option<Candidate> {
@@ -127,6 +127,7 @@ impl Results {
         });
     }
 
+    #[inline]
     fn group(&mut self, key: &Key, plan: &Statement, born: (u64, usize)) -> &mut Group {
         self.groups.get_or_insert_with(key, || Group::new(plan, born))
     }
@@ -137,94 +138,92 @@ impl Results {
         }
     }
 
-    /// Applies one update. Returns the rows to give now, and whether the `output` clause is due.
+    /// Applies one update, and adds the rows to give now to `rows`. Returns whether the `output` clause is due.
     ///
     /// If `has_one_group`, the partition has made the groups already.
     pub fn update(
         &mut self,
-        mut delta: Delta,
+        delta: &mut Delta,
         has_one_group: bool,
-        facts: &Facts<'_>,
-        alarms: &mut Alarms<'_>,
-    ) -> (Candidates, bool) {
+        (facts, alarms): (&Facts<'_>, &mut Alarms<'_>),
+        rows: &mut Candidates,
+    ) -> bool {
         let plan = facts.plan;
         let wants_old = plan.destinations.iter().any(|destination| destination.selector != Selector::New);
-        for items in [&mut delta.entered, &mut delta.left] {
-            items.retain(|item| facts.of(&item.tuple).holds(&plan.condition));
+        if plan.condition.is_some() {
+            for items in [&mut delta.entered, &mut delta.left] {
+                items.retain(|item| facts.of(&item.tuple).holds(&plan.condition));
+            }
         }
-        let mut rows = Candidates::default();
-        if delta.is_empty() {
-            return (rows, false);
-        }
-        if plan.totals.is_empty() && plan.shape == Shape::PerTuple && plan.output.is_none() {
-            let plain = |items: SmallVec<[Item; 1]>| {
-                items.into_iter().map(|item| Candidate { tuple: item.tuple, totals: SmallVec::new() })
-            };
-            let passes = |candidate: &Candidate| candidate.env(facts).holds(&plan.having);
-            return (
-                [
-                    plain(delta.entered).filter(passes).collect(),
-                    plain(delta.left).filter(|c| wants_old && passes(c)).collect(),
-                ],
-                false,
-            );
+        let (entered, left) = (&delta.entered[..], &delta.left[..]);
+        // The changes are numbered: first the tuples that enter, and then those that leave.
+        let change = |at: usize| entered.get(at).map_or_else(|| (&left[at - entered.len()], OLD), |item| (item, NEW));
+        let (changes, wanted) = (entered.len() + left.len(), entered.len() + if wants_old { left.len() } else { 0 });
+        if changes == 0 {
+            return false;
+        } else if plan.totals.is_empty() && plan.shape == Shape::PerTuple && plan.output.is_none() {
+            for (item, side) in (0..wanted).map(change).filter(|(item, _)| facts.of(&item.tuple).holds(&plan.having)) {
+                rows[side].push(Candidate { tuple: item.tuple.clone(), totals: Few::new() });
+            }
+            return false;
         }
 
         self.updates += 1;
-        let group_by = if has_one_group { &[][..] } else { &plan.group_by };
-        let sides = delta.entered.iter().map(|item| (item, NEW)).chain(delta.left.iter().map(|item| (item, OLD)));
-        let changes: SmallVec<[_; 2]> =
-            sides.map(|(item, side)| (item, side, facts.of(&item.tuple).key(group_by).0)).collect();
-        // Each row with the position of the change that it is for, and its side.
-        let (mut made, mut firsts) =
-            (SmallVec::<[(usize, usize, Option<Candidate>); 2]>::new(), SmallVec::<[usize; 2]>::new());
-        let update = self.updates;
-        for (at, (item, side, key)) in changes.iter().enumerate() {
-            let (group, env) = (self.group(key, plan, (update, at)), facts.of(&item.tuple));
-            if *side == NEW || group.latest.is_empty() {
-                group.latest.clone_from(&item.tuple);
+        let (group_by, no_key) = (if has_one_group { &[][..] } else { &plan.group_by }, &Key::new());
+        let mut keys = Few::<Key, 2>::new();
+        keys.extend(
+            (0..if group_by.is_empty() { 0 } else { changes }).map(|at| facts.of(&change(at).0.tuple).key(group_by).0),
+        );
+        let key = |at: usize| keys.get(at).unwrap_or(no_key);
+        // The rows that an `output` clause will judge, each with the number of the change that it is for, and its side.
+        let mut made = Few::<(usize, usize, Option<Candidate>), 2>::new();
+        let mut make = |at: usize, side: usize, row: Option<Candidate>| match plan.output {
+            None => rows[side].extend(row),
+            Some(_) => made.push((at, side, row)),
+        };
+        let (update, is_per_group, mut firsts) = (self.updates, plan.shape == Shape::PerGroup, Few::<usize, 4>::new());
+        for (at, (item, side)) in (0..changes).map(change).enumerate() {
+            let (group, env) = (self.group(key(at), plan, (update, at)), facts.of(&item.tuple));
+            if side == NEW || group.latest.is_empty() {
+                group.latest = item.tuple.clone();
             }
             if std::mem::replace(&mut group.touched, update) != update {
                 firsts.push(at);
-                made.extend((plan.shape == Shape::PerGroup && wants_old).then(|| (at, OLD, group.row(facts))));
+                if is_per_group && wants_old {
+                    make(at, OLD, group.row(facts));
+                }
             }
-            group.members += if *side == NEW { 1 } else { -1 };
-            plan.totals
-                .iter()
-                .zip(&mut group.totals)
-                .for_each(|(total, state)| env.update(total, state, item.id, *side == NEW));
+            group.members += if side == NEW { 1 } else { -1 };
+            for (total, state) in plan.totals.iter().zip(&mut group.totals) {
+                env.update(total, state, item.id, side == NEW);
+            }
         }
         let is_deferred = matches!(
             (plan.output, plan.shape),
             (Some((Emit::Snapshot, _)), _) | (Some((Emit::Last, _)), Shape::PerGroup)
         );
-        if plan.shape == Shape::PerGroup {
-            made.extend(firsts.iter().map(|&at| {
-                (at, NEW, (!is_deferred).then(|| self.group(&changes[at].2, plan, (0, 0)).row(facts)).flatten())
-            }));
+        if is_per_group {
+            for &at in &firsts {
+                make(at, NEW, if is_deferred { None } else { self.group(key(at), plan, (0, 0)).row(facts) });
+            }
         } else if !is_deferred {
-            let wanted = changes.iter().enumerate().filter(|(_, change)| change.1 == NEW || wants_old);
-            made.extend(wanted.map(|(at, (item, side, key))| {
-                (at, *side, self.group(key, plan, (0, 0)).candidate(&item.tuple, facts))
-            }));
+            for (at, (item, side)) in (0..wanted).map(change).enumerate() {
+                make(at, side, self.group(key(at), plan, (0, 0)).candidate(&item.tuple, facts));
+            }
         }
 
-        let made = made.into_iter().map(|(at, side, row)| (&changes[at].2, side, row));
-        let is_due = match plan.output {
-            None => {
-                made.for_each(|(_, side, row)| rows[side].extend(row));
-                false
+        let is_due = plan.output.is_some_and(|output| {
+            let made = made.drain(..).map(|(at, side, row)| (key(at), side, row));
+            if output.0 == Emit::First && !plan.group_by.is_empty() {
+                self.first_of_groups(made, output.1, facts, rows);
+                return false;
             }
-            Some((Emit::First, every)) if !plan.group_by.is_empty() => {
-                self.first_of_groups(made, every, facts, &mut rows);
-                false
-            }
-            Some(output) => {
-                self.pace(made, output, [delta.entered.len(), delta.left.len()], (facts, alarms), &mut rows)
-            }
-        };
-        firsts.iter().for_each(|&at| self.drop_if_spent(&changes[at].2, plan));
-        (rows, is_due)
+            self.pace(made, output, [entered.len(), left.len()], (facts, alarms), rows)
+        });
+        if !left.is_empty() || plan.totals.is_empty() {
+            firsts.iter().for_each(|&at| self.drop_if_spent(key(at), plan));
+        }
+        is_due
     }
 
     /// `output first` with groups: each group keeps quiet for a while after its own last row.
@@ -356,7 +355,7 @@ impl Results {
         rows
     }
 
-    fn snapshot(&mut self, contents: Option<Vec<Item>>, facts: &Facts<'_>) -> SmallVec<[Candidate; 1]> {
+    fn snapshot(&mut self, contents: Option<Vec<Item>>, facts: &Facts<'_>) -> Vec<Candidate> {
         let plan = facts.plan;
         let Some(items) = contents else {
             if plan.shape == Shape::PerGroup && plan.group_by.is_empty() {
@@ -370,7 +369,7 @@ impl Results {
                 .collect();
         };
         self.updates += 1;
-        let (update, mut rows) = (self.updates, SmallVec::new());
+        let (update, mut rows) = (self.updates, Vec::new());
         for (at, item) in items.iter().enumerate().filter(|(_, item)| facts.of(&item.tuple).holds(&plan.condition)) {
             let group = self.group(&facts.of(&item.tuple).key(&plan.group_by).0, plan, (update, at));
             if std::mem::replace(&mut group.touched, update) != update || plan.shape == Shape::PerTuple {

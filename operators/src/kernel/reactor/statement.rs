@@ -6,16 +6,16 @@ use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Every, Source, Statement, Window};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use super::alarms::{Alarms, Wake};
 use super::automaton::{Automaton, Run};
 use super::event::Event;
+use super::few::Few;
 use super::pairs;
 use super::recognize::Recognizer;
 use super::results::{Candidate, Candidates, Results};
 use super::subselect::SubselectState;
-use super::tuple::{Delta, Env, Facts, Item, Row, Tuple};
+use super::tuple::{Delta, Env, Facts, Item, Key, Row, Tuple};
 use super::warm::Warm;
 use super::window::ViewState;
 use crate::aggregate::sliding::total_order;
@@ -26,7 +26,7 @@ pub(super) enum Stimulus<'a> {
     Start,
     Event(&'a Event<'a>),
     /// Its timers of one time.
-    Timers(SmallVec<[Wake; 2]>),
+    Timers(Few<Wake, 2>),
     /// So many matches of its pattern, which was run as a table.
     Matches(u32),
 }
@@ -64,7 +64,7 @@ pub(super) struct State {
 #[derive(Serialize, Deserialize)]
 struct Main {
     /// The views of the source.
-    views: SmallVec<[ViewState; 1]>,
+    views: Few<ViewState, 1>,
     automaton: Option<Box<Automaton>>,
     recognizer: Option<Box<Recognizer>>,
     results: Results,
@@ -77,6 +77,8 @@ pub(super) struct Reaction<'a, 't> {
     /// Whether the planner found the partition's key in the statement itself.
     pub is_implied: bool,
     pub given: &'a mut Given,
+    /// Room to work in. It is empty between updates.
+    pub candidates: &'a mut Candidates,
 }
 
 impl Warm for State {
@@ -120,68 +122,77 @@ impl State {
     }
 
     pub fn react(&mut self, stimulus: Stimulus<'_>, reaction: Reaction<'_, '_>) {
-        let Reaction { facts, alarms, is_implied, given } = reaction;
+        let Reaction { facts, alarms, is_implied, given, candidates } = reaction;
         // A subselect's window takes an event before the statement does.
         for (plan, state) in facts.plan.subselects.iter().zip(&mut self.subselects) {
-            let delta = feed_view(&mut state.view, plan.view, &stimulus, &facts, alarms);
+            let mut delta = Delta::default();
+            feed_view(&mut state.view, plan.view, &stimulus, (&facts, alarms), &mut delta);
             state.apply(plan, &delta, &facts);
         }
         self.main.react(
             stimulus,
-            &mut Reaction { facts: Facts { subselects: &self.subselects, ..facts }, alarms, is_implied, given },
+            &mut Reaction {
+                facts: Facts { subselects: &self.subselects, ..facts },
+                alarms,
+                is_implied,
+                given,
+                candidates,
+            },
         );
     }
 }
 
-/// What `stimulus` makes enter and leave the view at `index`.
+/// Adds to `delta` what `stimulus` makes enter and leave the view at `index`.
+#[inline(always)]
 fn feed_view(
     state: &mut ViewState,
     index: usize,
     stimulus: &Stimulus<'_>,
-    facts: &Facts<'_>,
-    alarms: &mut Alarms<'_>,
-) -> Delta {
-    let mut delta = Delta::default();
+    (facts, alarms): (&Facts<'_>, &mut Alarms<'_>),
+    delta: &mut Delta,
+) {
     match (stimulus, facts.plan.views[index].tap) {
         (Stimulus::Event(event), Some((tap, tag))) if event.passes(&facts.plan.taps[tap]) => {
-            state.insert(index, [(tag, event.row())].into_iter().collect(), facts, alarms, &mut delta);
+            state.insert(index, [(tag, event.row())].into_iter().collect(), facts, alarms, delta);
         }
         (Stimulus::Timers(wakes), _) => {
             for wake in wakes {
                 if let Wake::Window(view, key) = wake
                     && *view == index
                 {
-                    state.wake(index, key.clone(), facts, alarms, &mut delta);
+                    state.wake(index, Key::from_slice(key), facts, alarms, delta);
                 }
             }
         }
         _ => {}
     }
-    delta
 }
 
 impl Main {
     fn react(&mut self, stimulus: Stimulus<'_>, reaction: &mut Reaction<'_, '_>) {
         let facts = &{ reaction.facts };
         let wakes = if let Stimulus::Timers(wakes) = &stimulus { &wakes[..] } else { &[] };
-        let mut delta = feed_view(&mut self.views[0], 0, &stimulus, facts, reaction.alarms);
+        let mut delta = Delta::default();
+        feed_view(&mut self.views[0], 0, &stimulus, (facts, reaction.alarms), &mut delta);
         match &facts.plan.source {
-            Source::Stream => self.update(delta, reaction),
+            Source::Stream => self.update(&mut delta, reaction),
             Source::Pattern(_) => {
-                self.update(delta, reaction);
+                self.update(&mut delta, reaction);
                 for tuple in self.matches(&stimulus, reaction) {
                     delta = Delta::default();
                     self.views[0].insert(0, tuple, facts, reaction.alarms, &mut delta);
-                    self.update(delta, reaction);
+                    self.update(&mut delta, reaction);
                 }
             }
             Source::Join(join) => {
-                let deltas = [delta, feed_view(&mut self.views[1], 1, &stimulus, facts, reaction.alarms)];
-                let pairs = pairs::apply(join, &deltas, &mut self.views, facts);
+                let mut right = Delta::default();
+                feed_view(&mut self.views[1], 1, &stimulus, (facts, reaction.alarms), &mut right);
+                let deltas = [&delta, &right];
+                let mut pairs = pairs::apply(join, deltas, &mut self.views, facts);
                 if join.unidirectional.is_some_and(|side| !deltas[side].is_empty()) {
                     self.results.reset_totals(facts.plan);
                 }
-                self.update(pairs, reaction);
+                self.update(&mut pairs, reaction);
             }
             Source::Recognize(plan) => {
                 let recognizer = self.recognizer.get_or_insert_default();
@@ -191,7 +202,7 @@ impl Main {
                         delta.entered.extend(recognizer.wake(plan, key.clone(), facts).entered);
                     }
                 }
-                self.update(delta, reaction);
+                self.update(&mut delta, reaction);
             }
         }
         if let (Some((_, Every::Period(period))), true) = (facts.plan.output, wakes.contains(&Wake::Output)) {
@@ -200,17 +211,17 @@ impl Main {
         }
     }
 
-    fn matches(&mut self, stimulus: &Stimulus<'_>, reaction: &mut Reaction<'_, '_>) -> SmallVec<[Tuple; 1]> {
+    fn matches(&mut self, stimulus: &Stimulus<'_>, reaction: &mut Reaction<'_, '_>) -> Few<Tuple, 1> {
         let (facts, is_new) = (&reaction.facts, self.automaton.is_none());
         let Source::Pattern(nodes) = &facts.plan.source else { unreachable!("the source is a pattern") };
         match stimulus {
             Stimulus::Matches(count) => return (0..*count).map(|_| Tuple::new()).collect(),
             // The timers of a pattern's window or output may fire while the pattern itself is in a table.
-            Stimulus::Timers(_) if is_new => return SmallVec::new(),
+            Stimulus::Timers(_) if is_new => return Few::new(),
             _ => {}
         }
         let automaton = self.automaton.get_or_insert_default();
-        let mut run = Run { automaton, nodes, facts, alarms: reaction.alarms, matches: SmallVec::new() };
+        let mut run = Run { automaton, nodes, facts, alarms: reaction.alarms, matches: Few::new() };
         if is_new {
             run.start_pattern();
         }
@@ -226,13 +237,14 @@ impl Main {
         run.matches
     }
 
-    fn update(&mut self, delta: Delta, reaction: &mut Reaction<'_, '_>) {
+    #[inline]
+    fn update(&mut self, delta: &mut Delta, reaction: &mut Reaction<'_, '_>) {
         if delta.is_empty() {
             return;
         }
         let has_one_group = reaction.is_implied && !reaction.facts.plan.totals.is_empty();
-        let (candidates, is_due) = self.results.update(delta, has_one_group, &reaction.facts, reaction.alarms);
-        give(candidates, reaction);
+        let is_due = self.results.update(delta, has_one_group, (&reaction.facts, reaction.alarms), reaction.candidates);
+        give(reaction.candidates, &reaction.facts, reaction.given);
         if is_due {
             self.flush(true, reaction);
         }
@@ -254,14 +266,14 @@ impl Main {
                     .then(|| self.views[0].items().into_iter().cloned().collect()),
             }
         };
-        give(self.results.flush(contents, facts), reaction);
+        give(&mut self.results.flush(contents, facts), facts, reaction.given);
     }
 }
 
-/// Makes rows of one set of candidates: `select`, `order by`, `distinct` and `limit`.
-fn give(candidates: Candidates, reaction: &mut Reaction<'_, '_>) {
-    let (facts, plan) = (&reaction.facts, reaction.facts.plan);
-    for (mut candidates, has_left) in candidates.into_iter().zip([false, true]).filter(|side| !side.0.is_empty()) {
+/// Turns one set of candidates into rows: `select`, `order by`, `distinct` and `limit`.
+fn give(candidates: &mut Candidates, facts: &Facts<'_>, given: &mut Given) {
+    let plan = facts.plan;
+    for (candidates, has_left) in candidates.iter_mut().zip([false, true]).filter(|side| !side.0.is_empty()) {
         if !plan.order_by.is_empty() {
             let keys = |candidate: &Candidate| {
                 plan.order_by.iter().map(|key| candidate.env(facts).value(&key.0)).collect::<Vec<Value>>()
@@ -277,14 +289,17 @@ fn give(candidates: Candidates, reaction: &mut Reaction<'_, '_>) {
             });
             candidates.extend(keyed.into_iter().map(|entry| entry.1));
         }
-        let mut seen = HashSet::default();
-        let distinct = candidates
-            .iter()
-            .filter(|candidate| !plan.is_distinct || seen.insert(candidate.env(facts).key(&plan.select).0));
-        let (skipped, most) = plan.limit.unwrap_or((0, u64::MAX));
-        for candidate in distinct.skip(skipped as usize).take(most as usize) {
-            reaction.given.extend(select(candidate.env(facts)).map(|row| (row, has_left)));
+        if plan.is_distinct {
+            let mut seen = HashSet::default();
+            candidates.retain(|candidate| seen.insert(candidate.env(facts).key(&plan.select).0));
         }
+        let (skipped, most) = plan.limit.unwrap_or((0, u64::MAX));
+        for candidate in candidates.iter().skip(skipped as usize).take(most as usize) {
+            if let Some(row) = select(candidate.env(facts)) {
+                given.push((row, has_left));
+            }
+        }
+        candidates.clear();
     }
 }
 

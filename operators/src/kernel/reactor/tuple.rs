@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::event::Event;
+use super::few::Few;
 use super::subselect::SubselectState;
 use crate::aggregate::sliding::Sliding;
 use crate::data::key;
@@ -18,7 +19,7 @@ use crate::data::key;
 /// The columns of one event, as its feed has them.
 pub(super) type Row = Rc<[Value]>;
 /// Events, each under its tag, in the order in which they were matched.
-pub(super) type Tuple = SmallVec<[(Tag, Row); 2]>;
+pub(super) type Tuple = Few<(Tag, Row), 1>;
 /// Some values, as bytes that are equal exactly if the values are.
 pub(super) type Key = SmallVec<[u8; 16]>;
 
@@ -33,8 +34,8 @@ pub(super) struct Item {
 /// The tuples that enter and leave at once.
 #[derive(Default)]
 pub(super) struct Delta {
-    pub entered: SmallVec<[Item; 1]>,
-    pub left: SmallVec<[Item; 1]>,
+    pub entered: Few<Item, 1>,
+    pub left: Few<Item, 1>,
 }
 
 impl Delta {
@@ -73,6 +74,7 @@ impl<'a> Facts<'a> {
     }
 
     /// The result of `action`, unless an expression failed in it.
+    #[inline(always)]
     pub fn soundly<T>(&self, action: impl FnOnce() -> T) -> Option<T> {
         let known = self.failures.borrow().len();
         Some(action()).filter(|_| self.failures.borrow().len() == known)
@@ -98,27 +100,51 @@ impl<'a> Env<'a> {
         self.tuple.iter().filter(move |entry| entry.0 == tag)
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&self, tag: Tag, nth: Option<usize>) -> Option<&Row> {
-        let own = nth.map_or_else(|| self.rows(tag).next_back(), |nth| self.rows(tag).nth(nth));
-        own.map(|entry| &entry.1).or_else(|| self.outer?.row(tag, nth))
+        let mut env = self;
+        loop {
+            match nth.map_or_else(|| env.rows(tag).next_back(), |nth| env.rows(tag).nth(nth)) {
+                Some(entry) => return Some(&entry.1),
+                None => env = env.outer?,
+            }
+        }
     }
 
-    pub fn value(&self, expr: &Expr) -> Value {
-        let (function, arguments) = match &expr.kind {
-            ExprKind::Literal(value) => return value.clone(),
+    /// The value of a literal or a property, where it lies.
+    #[inline(always)]
+    fn stored<'e>(&'e self, expr: &'e Expr) -> Option<&'e Value> {
+        match &expr.kind {
+            ExprKind::Literal(value) => Some(value),
             ExprKind::Field(alias, column) => {
                 let alias = &self.facts.plan.aliases[*alias];
-                return self.row(alias.tag, alias.nth).map_or(Value::Null, |row| row[*column].clone());
+                Some(self.row(alias.tag, alias.nth).map_or(&Value::Null, |row| &row[*column]))
             }
-            ExprKind::Aggregate(slot) => return self.computed(&self.facts.plan.computed[*slot]),
-            ExprKind::Call(function, arguments) => (function, arguments),
-            ExprKind::Time(_) | ExprKind::Local(_) => {
-                unreachable!("a reactor reads times as columns, and has no state")
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn value(&self, expr: &Expr) -> Value {
+        self.stored(expr).map_or_else(|| self.compute(expr), Value::clone)
+    }
+
+    fn compute(&self, expr: &Expr) -> Value {
+        match &expr.kind {
+            ExprKind::Aggregate(slot) => self.computed(&self.facts.plan.computed[*slot]),
+            ExprKind::Call(function, arguments) => {
+                if let (Function::Compare(comparison), [a, b]) = (function, &arguments[..]) {
+                    match (self.stored(a), self.stored(b)) {
+                        (Some(Value::Double(a)), Some(Value::Double(b))) => return comparison.holds(a, b).into(),
+                        (Some(Value::Int(a)), Some(Value::Int(b))) => return comparison.holds(a, b).into(),
+                        (Some(Value::Text(a)), Some(Value::Text(b))) => return comparison.holds(a, b).into(),
+                        _ => {}
+                    }
+                }
+                self.facts.settle(call(function, arguments, &|argument| self.value(argument)))
             }
-        };
-        call(function, arguments, &|argument| self.value(argument))
-            .unwrap_or_else(|cause| self.facts.settle(Err(cause)))
+            _ => unreachable!("a reactor reads times as columns, and has no state"),
+        }
     }
 
     fn computed(&self, computed: &Computed) -> Value {
@@ -146,10 +172,13 @@ impl<'a> Env<'a> {
     }
 
     /// Whether a condition is true. No condition is.
+    #[inline(always)]
     pub fn holds(&self, condition: &Option<Expr>) -> bool {
-        condition
-            .as_ref()
-            .is_none_or(|condition| self.facts.soundly(|| self.value(condition)) == Some(Value::Boolean(true)))
+        condition.as_ref().is_none_or(|condition| self.is_true(condition))
+    }
+
+    fn is_true(&self, condition: &Expr) -> bool {
+        self.facts.soundly(|| matches!(self.value(condition), Value::Boolean(true))) == Some(true)
     }
 
     pub fn values(&self, exprs: &[Expr]) -> Row {
@@ -157,6 +186,7 @@ impl<'a> Env<'a> {
     }
 
     /// The key that `parts` make, and whether one of them is null.
+    #[inline]
     pub fn key<'e>(&self, parts: impl IntoIterator<Item = &'e Expr>) -> (Key, bool) {
         let (mut bytes, mut has_null) = (Key::new(), false);
         for value in parts.into_iter().map(|part| self.value(part)) {
@@ -196,9 +226,7 @@ fn call(function: &Function, arguments: &[Expr], value: &dyn Fn(&Expr) -> Value)
         }
         (Function::Coalesce, _) => Ok(arguments.iter().map(value).find(|value| !value.is_null()).unwrap_or_default()),
         (_, [a, b]) => function.apply(&[value(a), value(b)]).expect("a reactor has no state"),
-        _ => function
-            .apply(&arguments.iter().map(value).collect::<SmallVec<[Value; 4]>>())
-            .expect("a reactor has no state"),
+        _ => function.apply(&arguments.iter().map(value).collect::<Few<Value, 4>>()).expect("a reactor has no state"),
     }
 }
 

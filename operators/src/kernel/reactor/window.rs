@@ -93,7 +93,11 @@ impl Held {
                 return (was_empty && more.last_batch.is_empty()).then(|| now + period - since % period);
             }
         }
-        if *window != Window::Unbounded {
+        if !matches!(window, Window::Unbounded) {
+            // A partition's window often holds one tuple, or is full for good.
+            if self.queue.len() == self.queue.capacity() {
+                self.queue.reserve_exact(1 + self.queue.len() / 2);
+            }
             self.queue.push_back((time, item.clone()));
         }
         delta.entered.push(item);
@@ -164,6 +168,7 @@ impl ViewState {
     }
 
     /// Runs `action` on the window of one group, and sets the timer that it asks for.
+    #[inline(always)]
     fn with_window(
         &mut self,
         (index, key): (usize, Key),
@@ -201,7 +206,7 @@ impl ViewState {
         }
         self.arrivals += 1;
         let (id, key) = ((self.arrivals, 0), facts.of(&tuple).key(&view.group_by).0);
-        let arrival = self.add_priors(view, &mut tuple, facts);
+        let arrival = view.lookbacks.as_ref().and_then(|_| self.add_priors(view, &mut tuple, facts));
         let mut is_accepted = false;
         self.with_window((index, key), alarms, |held| {
             is_accepted = held.accepts(&view.window, &tuple, facts);
@@ -280,6 +285,7 @@ impl ViewState {
 }
 
 /// Fills in the values of `prev` and its kin for tuples that have just entered. In a batch each sees those before it.
+#[inline]
 fn add_previous(view: &View, held: &Held, entered: &mut [Item], facts: &Facts<'_>) {
     let Some((_, lookbacks)) =
         view.lookbacks.as_ref().filter(|all| all.1.iter().any(|one| !matches!(one, Lookback::Prior(..))))

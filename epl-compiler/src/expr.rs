@@ -265,6 +265,11 @@ impl Expr {
         })
     }
 
+    /// Whether its value is the same whichever event `alias` is bound to. That of an aggregate may not be.
+    pub fn ignores(&self, alias: usize) -> bool {
+        !self.aliases().contains(alias) && self.aggregates().is_empty()
+    }
+
     pub(crate) fn size(&self) -> usize {
         1 + self.arguments().iter().map(Expr::size).sum::<usize>()
     }

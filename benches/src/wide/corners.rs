@@ -45,6 +45,11 @@ pub const CORNERS: &[Corner] = &[
     file("batchmode", Input::Plain, |_| batched("", 60_000)),
     file("batchmode-keyed", Input::HotKey, |_| batched("PARTITION BY id", 60_000)),
     file("batchmode-burst", Input::RareClosing, |_| batched("", 60_000)),
+    file("batchmode-ordered", Input::RareClosing, |_| batched("", 60_000) + " ORDERED"),
+    file("batchmode-reject", Input::Plain, |_| {
+        batched("", 60_000).replace("WHERE", "WHERE b.value > c.value + 50 AND")
+    }),
+    file("batchmode-fallible", Input::Plain, |_| batched("", 60_000).replace("< b.value", "< abs(b.value - a.value)")),
     file("early-reject", Input::Plain, |_| {
         "SELECT a.id AS id FROM e a, e b, e c PATTERN a;b;c
          WHERE a.id = b.id AND b.id = c.id AND b.value > c.value + 99 AND a.value > b.value WITHIN 60000"

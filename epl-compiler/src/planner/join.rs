@@ -131,11 +131,11 @@ impl<'a> BranchPlan<'a> {
     }
 
     /// Whether `BATCHMODE` takes a trigger's matches in the order of their events, and binding in that order loses
-    /// no key. It must be one strict sequence of instants.
+    /// no key. It must be one sequence of instants, and not `EXTENDED`.
     pub fn binds_in_order(&self) -> bool {
         let (query, shape) = (self.query, &self.branch.shape);
         let keeps_keys = self.conditions.keys.iter().all(|key| shape.plain_set().is_subset(key.aliases()));
-        (query.batchmode.is_some() && query.ties == Ties::Strict && query.branches.len() == 1)
+        (query.batchmode.is_some() && query.ties != Ties::Extended && query.branches.len() == 1)
             && (self.extent == Extent::Closed && self.grouped().is_none() && !uses_state(self.branch))
             && (keeps_keys && shape.plain.len() > 1)
             && shape.plain.windows(2).all(|pair| shape.order.contains(&(pair[0], pair[1])))

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use compact_str::CompactString;
 use regex::Regex;
@@ -70,8 +72,16 @@ fn split(arguments: &[Value]) -> Outcome {
     }))
 }
 
-/// Compiled patterns, by their text and the escape character of `LIKE`.
-type Cache = RefCell<HashMap<(CompactString, Option<char>), Regex>>;
+/// A pattern's text, and the escape character of `LIKE`.
+type Source = (CompactString, Option<char>);
+type Cache = RefCell<Compiled>;
+
+#[derive(Default)]
+struct Compiled {
+    all: HashMap<Source, Rc<Regex>>,
+    /// A whole column mostly has one pattern, which this spares a look-up for each value.
+    last: Option<(Source, Rc<Regex>)>,
+}
 
 thread_local! {
     static REGEXES: Cache = Cache::default();
@@ -86,18 +96,21 @@ fn with_compiled<T>(
 ) -> Result<T, String> {
     /// Patterns that come from events must not pile up.
     const CAPACITY: usize = 4096;
-    let (mut cache, key) = (cache.borrow_mut(), (key.0.into(), key.1));
-    if let Some(regex) = cache.get(&key) {
+    let Compiled { all, last } = &mut *cache.borrow_mut();
+    if let Some((_, regex)) = last.as_ref().filter(|(known, _)| (&*known.0, known.1) == key) {
         return Ok(action(regex));
     }
-    let regex = Regex::new(&source()).map_err(|error| {
-        let error = error.to_string();
-        format!("bad pattern: {}", error.lines().last().unwrap_or_default().trim_start_matches("error: "))
-    })?;
-    if cache.len() == CAPACITY {
-        cache.clear();
+    if all.len() == CAPACITY {
+        all.clear();
     }
-    Ok(action(cache.entry(key).or_insert(regex)))
+    let known = match all.entry((key.0.into(), key.1)) {
+        Entry::Occupied(known) => known,
+        vacant => vacant.insert_entry(Rc::new(Regex::new(&source()).map_err(|error| {
+            let error = error.to_string();
+            format!("bad pattern: {}", error.lines().last().unwrap_or_default().trim_start_matches("error: "))
+        })?)),
+    };
+    Ok(action(&last.insert((known.key().clone(), known.get().clone())).1))
 }
 
 pub(super) fn with_regex<T>(pattern: &str, action: impl FnOnce(&Regex) -> T) -> Result<T, String> {

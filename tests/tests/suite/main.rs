@@ -1,6 +1,7 @@
 //! The integration tests, as one binary so that they link once.
 
 mod aggregates;
+mod batchmode;
 mod clock;
 mod conformance;
 mod esper;

@@ -14,7 +14,7 @@ mod triggers;
 
 use std::sync::Arc;
 
-use epl_compiler::plan::{self, Check, Step, Trap};
+use epl_compiler::plan::{self, Step, Trap};
 use epl_compiler::time::{self, Micros};
 use serde::{Deserialize, Serialize};
 
@@ -51,8 +51,6 @@ pub(super) struct Join {
     sweep_after: Option<Micros>,
     /// The end of the latest event.
     latest: Micros,
-    /// Which matches `BATCHMODE` spares a search depends on the pace, and which errors are reported must not.
-    must_crawl: bool,
 }
 
 struct Store {
@@ -80,6 +78,7 @@ struct Findings {
     failures: Vec<(usize, Failures)>,
     /// The search, the trigger's row and the number of ties.
     ties: Vec<(usize, u32, u32)>,
+    tried: usize,
 }
 
 impl Findings {
@@ -101,10 +100,12 @@ impl Findings {
             state,
             first_event,
             room: usize::MAX,
+            tried: 0,
             failures: Vec::new(),
             ties: Vec::new(),
         };
         let result = action(&mut searcher);
+        self.tried += searcher.tried;
         self.ties.extend(searcher.ties.into_iter().map(|(row, count)| (index, row, count)));
         if !searcher.failures.is_empty() {
             self.failures.push((index, searcher.failures));
@@ -116,25 +117,6 @@ impl Findings {
 fn collects(search: &plan::Search) -> impl Iterator<Item = &plan::Collect> {
     let steps = search.steps.iter().chain(&search.serial).chain(&search.finish);
     steps.filter_map(|step| if let Step::Collect(collect) = step { Some(collect) } else { None })
-}
-
-/// Whether a step can report an error.
-fn can_fail(step: &Step) -> bool {
-    let check_can_fail = |check: &Check| matches!(check, Check::Condition(condition) if condition.can_fail());
-    match step {
-        Step::Bind(_) => false,
-        Step::Check(check) => check_can_fail(check),
-        Step::Collect(collect) => {
-            let may_fail = |aggregate: &plan::Aggregate| {
-                let overflows =
-                    aggregate.function == plan::AggregateFunction::Sum && aggregate.ty == epl_compiler::Type::Int;
-                overflows || aggregate.arguments.iter().any(|a| a.can_fail() || a.ty == epl_compiler::Type::Any)
-            };
-            collect.qualifiers.iter().any(check_can_fail)
-                || collect.group_by.iter().any(|key| key.can_fail())
-                || collect.aggregates.iter().any(may_fail)
-        }
-    }
 }
 
 impl Join {
@@ -149,15 +131,15 @@ impl Join {
         };
         let floor_memory = if plan.is_batchmode { plan.span.unwrap_or(2 * time::LIMIT) } else { 0 };
         Self {
+            // Until there is a floor, a search under `BATCHMODE` has the whole window to go through.
+            pace: if plan.is_batchmode { 1 } else { CHUNK },
             store: Store { tables: plan.tables.iter().map(Table::new).collect(), dictionary: Dictionary::default() },
             searches: plan.searches.iter().map(search_state).collect(),
             partitions: Partitions::default(),
             cursor: BEGINNING,
-            pace: CHUNK,
             memory: plan.tables.iter().map(|table| table.retention).fold(floor_memory, Micros::max),
             sweep_after: None,
             latest: BEGINNING,
-            must_crawl: plan.is_batchmode && plan.searches.iter().flat_map(|search| &search.steps).any(can_fail),
             plan,
         }
     }
@@ -184,12 +166,13 @@ impl Join {
             let mut found = Partials::default();
             let progress = findings.search((&self.plan, &self.store, index), search, None, first_event, |searcher| {
                 let mut triggers = Partials::of_triggers(searcher.view.search, rows);
-                if searcher.view.search.binds_in_order && !self.must_crawl {
+                if searcher.view.search.binds_in_order {
                     found = searcher.likely_kept(triggers, &self.partitions);
                     return Progress::Continue(());
                 }
                 if self.plan.is_batchmode && searcher.view.search.plain.len() > 1 {
-                    triggers.floors = self.partitions.floors(searcher.view, &triggers);
+                    triggers.floors =
+                        self.partitions.floors(searcher.view, &triggers).iter().map(|floor| floor.time).collect();
                 }
                 searcher.room = room;
                 searcher.run(&searcher.view.search.steps, triggers, &mut found)
@@ -316,8 +299,7 @@ impl Kernel for Join {
             return (rows, until);
         };
         let (reached, mut found, mut findings) = loop {
-            let reached =
-                self.nth_due(if self.must_crawl { 0 } else { self.pace - 1 }).map_or(until, |due| until.min(due + 1));
+            let reached = self.nth_due(self.pace - 1).map_or(until, |due| until.min(due + 1));
             let is_one_instant = self.pace == 1 || reached == first_due + 1;
             let room = if is_one_instant {
                 usize::MAX
@@ -328,6 +310,8 @@ impl Kernel for Join {
             };
             let mut findings = Findings::default();
             match self.find(reached, room, context.first_event, &mut findings) {
+                // Which candidates `BATCHMODE` spares depends on the pace, and which errors are reported must not.
+                Some(_) if plan.is_batchmode && !is_one_instant && !findings.failures.is_empty() => self.pace = 1,
                 Some(found) => break (reached, found, findings),
                 None => self.pace = self.pace.div_ceil(8),
             }
@@ -350,8 +334,10 @@ impl Kernel for Join {
         }
         let is_wasteful = plan.is_batchmode && candidates > 4 * (count(&found) + rows.len()) + 32;
         let is_crowded = 2 * candidates > if plan.is_batchmode { BATCHMODE_ROOM } else { ROOM };
-        let lists_all = self.must_crawl || !plan.searches.iter().all(|search| search.binds_in_order);
-        self.pace = if lists_all && (is_wasteful || is_crowded) {
+        let lists_all = !plan.searches.iter().all(|search| search.binds_in_order);
+        // The triggers of one call all search from the floors that it began with.
+        let floors_are_stale = candidates > 1 && findings.tried > 16 * self.pace + CHUNK;
+        self.pace = if floors_are_stale || lists_all && (is_wasteful || is_crowded) {
             self.pace.div_ceil(2)
         } else {
             CHUNK.min(self.pace + self.pace.div_ceil(2))

@@ -29,6 +29,8 @@ pub(super) struct Searcher<'a> {
     pub first_event: Micros,
     /// The most matches that may be found.
     pub room: usize,
+    /// How many candidates a search for first matches has tried.
+    pub tried: usize,
     /// Each failure, with the row of its trigger.
     pub failures: Failures,
     /// For the rows of some triggers, how often an event was left out only because it was not later in time.

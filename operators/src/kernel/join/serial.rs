@@ -48,12 +48,12 @@ impl Partitions {
         self.by_key.get_mut(key).expect("it was just inserted")
     }
 
-    /// For each trigger, the time before which none of its matches can start.
-    pub fn floors(&self, view: View<'_>, triggers: &Partials) -> Vec<Micros> {
+    /// For each trigger, the end of the last match that its partition has kept.
+    pub fn floors(&self, view: View<'_>, triggers: &Partials) -> Vec<Place<'_>> {
         let columns = key_columns(view, triggers);
         let keys = keys(&columns, triggers.len);
-        let floor = |at| Some(self.by_key.get(keys.get(at))?.floor.as_ref()?.get().time);
-        (0..triggers.len).map(|at| floor(at).unwrap_or(BEGINNING)).collect()
+        let floor = |at| Some(self.by_key.get(keys.get(at))?.floor.as_ref()?.get());
+        (0..triggers.len).map(|at| floor(at).unwrap_or(Place::at(BEGINNING, 0))).collect()
     }
 
     /// Forgets the partitions that have no state, and whose last match ended before `horizon`.

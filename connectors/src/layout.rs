@@ -92,6 +92,8 @@ pub(crate) struct Layout {
     /// The time fields that settle a row's heading if they hold a whole number, and no other of `heading_slots` is filled.
     plain_times: Vec<(usize, Slot)>,
     heading_slots: u64,
+    /// The one of those, if no other slot can matter in any row.
+    only_time: Option<(usize, Slot)>,
     date: Option<DateField>,
     pub calendar: Calendar,
     pub source: usize,
@@ -145,6 +147,7 @@ impl Layout {
             start_slot: None,
             plain_times: Vec::new(),
             heading_slots: 0,
+            only_time: None,
             date: None,
             calendar: conventions.calendar.clone(),
             source: source.number,
@@ -165,6 +168,7 @@ impl Layout {
             let is_shared = slots.clone().filter(|&slot| slot_bit(slot) == slot_bit(Slot::MAX)).count() > 1;
             layout.heading_slots = slots.fold(0, |all, slot| all | slot_bit(slot));
             layout.plain_times = fields.filter(|_| !is_shared).map(|(at, field)| (at, field.slot)).collect();
+            layout.only_time = layout.plain_time(u64::MAX);
         }
         Ok(layout)
     }
@@ -321,9 +325,8 @@ impl Layout {
     /// A record's stream and time. It has none if it has no readable time and no query reads its stream.
     #[inline(always)]
     pub fn heading(&self, record: &Record<'_>) -> Result<Option<Heading>, String> {
-        let filled = record.filled & self.heading_slots;
         if record.fault.is_none()
-            && let Some(&(field, slot)) = self.plain_times.iter().find(|time| slot_bit(time.1) == filled)
+            && let Some((field, slot)) = self.only_time.or_else(|| self.plain_time(record.filled))
             && let Some(whole) = cell::int(record.cell(slot).bytes)
         {
             return Ok(Some(Heading {
@@ -333,6 +336,11 @@ impl Layout {
             }));
         }
         self.any_heading(record)
+    }
+
+    #[inline(never)]
+    fn plain_time(&self, filled: u64) -> Option<(usize, Slot)> {
+        self.plain_times.iter().copied().find(|time| slot_bit(time.1) == filled & self.heading_slots)
     }
 
     #[inline(never)]

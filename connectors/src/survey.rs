@@ -9,6 +9,7 @@ use crate::dates::Clues;
 use crate::format::{Format, Record, Slot, json};
 use crate::kinds::Kinds;
 use crate::layout::{Heading, Layout, Origin};
+use crate::time_field::TimeField;
 use crate::times::{TimeCensus, Written};
 
 /// The most field names that are remembered of one stream, for suggestions.
@@ -118,10 +119,8 @@ impl Surveyor {
                     most_rows -= 1;
                     if let Some(field) = heading.time_field {
                         survey.times[field].count(heading.time);
-                        let field = &layout.time_fields[field];
-                        survey.add_clues(heading.time, record, field.date_slot(record));
-                        if survey.targets[heading.target].rows == 0 {
-                            survey.clock_column = field.clock_beside(record, &layout.reader);
+                        if let Written::Date(..) = heading.time {
+                            self.look_at_date(record, &heading, &layout.time_fields[field], &mut survey);
                         }
                     } else {
                         survey.has_timeless = true;
@@ -136,6 +135,14 @@ impl Surveyor {
             },
         );
         survey
+    }
+
+    #[inline(never)]
+    fn look_at_date(&self, record: &Record<'_>, heading: &Heading, field: &TimeField, survey: &mut Survey) {
+        survey.add_clues(heading.time, record, field.date_slot(record));
+        if survey.targets[heading.target].rows == 0 {
+            survey.clock_column = field.clock_beside(record, &self.layout.reader);
+        }
     }
 
     fn look_at_fields(&self, record: &Record<'_>, heading: &Heading, survey: &mut Survey) {

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
-use memchr::{memchr, memchr_iter, memchr2, memmem};
+use memchr::{memchr, memchr_iter, memchr2, memchr3, memmem};
 use wide::u8x16;
 
-use super::{Record, Slot, without_line_ending};
+use super::{PADDING, Record, Slot, without_line_ending};
 use crate::chunker::Chunk;
 
 /// How far a quoted field may run. A quote that is not closed by then is taken to be a mistake.
@@ -236,7 +236,8 @@ impl Dialect {
         let (mut scanner, mut unquoter) = (Scanner::new(bytes, self.delimiter, 0), Unquoter::new(self.delimiter));
         let wanted = last_slot.map_or(width, |last| width.min(last + 1));
         // Every byte that is trimmed must be looked for, or a cell would depend on what else its chunk holds.
-        let has_spaces = b" \r\t\x0c".iter().any(|&space| space != self.delimiter && memchr(space, bytes).is_some());
+        let [space, carriage_return, tab] = PADDING.map(|byte| if byte == self.delimiter { b' ' } else { byte });
+        let has_spaces = memchr3(space, carriage_return, tab, bytes).is_some();
         let mut cells = vec![0..0; wanted];
         let mut misfit;
         while start < bytes.len() {

@@ -20,6 +20,8 @@ use crate::text::MacLines;
 
 /// How much of a first line is looked at to tell whether its objects run on.
 const LONGEST_FIRST_OBJECT: usize = 1 << 20;
+/// What is dropped around a cell.
+const PADDING: [u8; 3] = *b" \r\t";
 /// How an AWS CloudTrail log starts.
 const CLOUDTRAIL: &[u8] = br#"{"Records":[{"eventVersion""#;
 
@@ -91,7 +93,7 @@ impl<'a> Record<'a> {
     pub fn cell(&self, slot: Slot) -> Cell<'a> {
         let range = self.cells.get(slot).cloned().unwrap_or_default();
         let bytes = &self.cell_bytes[range.start as usize..range.end as usize];
-        Cell { bytes: if self.is_padded { bytes.trim_ascii() } else { bytes }, is_json: self.is_json }
+        Cell { bytes: if self.is_padded { without_padding(bytes) } else { bytes }, is_json: self.is_json }
     }
 }
 
@@ -280,4 +282,11 @@ fn for_each_line(chunk: &Chunk, mut visit: impl FnMut(u64, &[u8])) {
 fn without_line_ending(line: &[u8]) -> &[u8] {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     line.strip_suffix(b"\r").unwrap_or(line)
+}
+
+#[inline(always)]
+fn without_padding(mut cell: &[u8]) -> &[u8] {
+    let is_padding = |byte: &&u8| PADDING.iter().any(|padding| padding == *byte);
+    cell = &cell[cell.iter().take_while(is_padding).count()..];
+    &cell[..cell.len() - cell.iter().rev().take_while(is_padding).count()]
 }

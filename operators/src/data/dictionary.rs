@@ -29,6 +29,9 @@ const UNSURE: u32 = NO_SLOT - 1;
 /// The keys that are looked up together. One that is new in a block is found at a glance in the next.
 const BLOCK: usize = 256;
 
+/// A dictionary with no more keys than this mostly stays in the cache.
+const CACHED_KEYS: usize = 1 << 13;
+
 /// Two cells for each slot, and more while they all fit in the fastest cache.
 #[inline]
 fn wanted_buckets(slots: usize) -> usize {
@@ -64,6 +67,13 @@ fn tag(hash: u32, buckets: usize) -> u32 {
     hash & !((4 * buckets - 1) as u32)
 }
 
+/// A slot of `bucket` that has this tag. If it has none, `NO_SLOT`, or `UNSURE` if it may have overflowed.
+#[inline(always)]
+fn candidate([a, b, c, d]: Bucket, tag: u32, slots: usize) -> u32 {
+    let tagged = (a ^ tag).min(b ^ tag).min((c ^ tag).min(d ^ tag));
+    select_unpredictable((tagged as usize) < slots, tagged, UNSURE + u32::from(d == EMPTY))
+}
+
 impl Default for Dictionary {
     fn default() -> Self {
         let (table, hasher) = (vec![[EMPTY; 4]], RandomState::default());
@@ -84,7 +94,7 @@ impl Dictionary {
         slots.resize(first + rows.len(), NO_SLOT);
         for (block, start) in slots[first..].chunks_mut(BLOCK).zip(rows.step_by(BLOCK)) {
             self.glance(keys, start, block);
-            if block.iter().any(|&slot| slot >= UNSURE) {
+            if block.iter().fold(false, |any, &slot| any | (slot >= UNSURE)) {
                 for at in positions(block.iter().map(|&slot| slot >= UNSURE)).into_iter().map(|at| at as usize) {
                     block[at] = self.settle(self.words(keys, start + at), || keys.get(start + at));
                 }
@@ -124,22 +134,27 @@ impl Dictionary {
         }
     }
 
-    /// Each loop is short and has no branch, so that its cache misses overlap.
+    /// It does not branch on what it finds, which cannot be predicted.
     #[inline(always)]
     fn glance_at(&self, words: impl Iterator<Item = Words> + Clone, slots: &mut [u32]) {
         let Some(last) = self.keys.len().checked_sub(1) else { return slots.fill(NO_SLOT) };
         let (mask, seeds) = (self.table.len() - 1, self.seeds);
         let (table, keys) = (&self.table[..=mask], &self.keys[..=last]);
+        let candidate = |hash: u32| candidate(table[hash as usize & mask], tag(hash, mask + 1), last + 1);
+        let confirm = |slot: u32, words: Words| {
+            let held = keys[last.min(slot as usize)];
+            select_unpredictable((held.0 ^ words.0) | (held.1 ^ words.1) == 0, slot, UNSURE.max(slot))
+        };
+        if last < CACHED_KEYS {
+            return slots
+                .iter_mut()
+                .zip(words)
+                .for_each(|(slot, words)| *slot = confirm(candidate(hash(words, seeds)), words));
+        }
+        // In a short loop, more cache misses overlap.
         slots.iter_mut().zip(words.clone()).for_each(|(slot, words)| *slot = hash(words, seeds));
-        for slot in slots.iter_mut() {
-            let ([a, b, c, d], tag) = (table[*slot as usize & mask], tag(*slot, mask + 1));
-            let tagged = (a ^ tag).min(b ^ tag).min((c ^ tag).min(d ^ tag));
-            *slot = select_unpredictable(tagged as usize <= last, tagged, UNSURE + u32::from(d == EMPTY));
-        }
-        for (slot, words) in slots.iter_mut().zip(words) {
-            let held = keys[last.min(*slot as usize)];
-            *slot = select_unpredictable((held.0 ^ words.0) | (held.1 ^ words.1) == 0, *slot, UNSURE.max(*slot));
-        }
+        slots.iter_mut().for_each(|slot| *slot = candidate(*slot));
+        slots.iter_mut().zip(words).for_each(|(slot, words)| *slot = confirm(*slot, words));
     }
 
     #[inline(always)]
@@ -160,6 +175,9 @@ impl Dictionary {
             self.keys.get(slot as usize) == Some(&words) && (words.1 != LONG || *self.long[slot as usize] == *key())
         };
         let mut bucket = hash as usize & mask;
+        if candidate(self.table[bucket], tag(hash, mask + 1), self.keys.len()) == NO_SLOT {
+            return Err(bucket);
+        }
         loop {
             if let Some(slot) = self.table[bucket].map(|cell| cell ^ tag(hash, mask + 1)).into_iter().find(is_its) {
                 return Ok(slot);

@@ -61,12 +61,34 @@ pub(crate) fn drop_front<T>(items: &mut Vec<T>, count: usize) {
     items.shrink_to(4 * recent);
 }
 
-/// The positions at which `flags` is true. It does not branch on the flags, which are often unpredictable.
+/// The positions at which `flags` is true.
 #[inline]
 pub(crate) fn positions(flags: impl ExactSizeIterator<Item = bool>) -> Vec<u32> {
-    let (mut kept, mut count) = (vec![0; flags.len()], 0);
-    for (position, flag) in flags.enumerate() {
-        kept[count] = position as u32;
+    positions_in(&flags.collect::<Vec<bool>>())
+}
+
+/// Likewise. It takes eight flags at a time, and does not branch on them, since they are often unpredictable.
+pub(crate) fn positions_in(flags: &[bool]) -> Vec<u32> {
+    /// For each byte, the positions of its set bits.
+    static SET_BITS: [[u32; 8]; 256] = {
+        let (mut table, mut entry) = ([[0; 8]; 256], 0usize);
+        while entry < 256 * 8 {
+            let (byte, bit) = (entry / 8, entry % 8);
+            table[byte][(byte % (1 << bit)).count_ones() as usize] = bit as u32;
+            entry += 1;
+        }
+        table
+    };
+    let ((eights, rest), mut kept, mut count) = (flags.as_chunks::<8>(), vec![0; flags.len()], 0);
+    for (eight, first) in eights.iter().zip((0..).step_by(8)) {
+        // One product gathers the flags in its top byte, and the other adds them up there.
+        let word = u64::from_le_bytes(eight.map(u8::from));
+        let bits = SET_BITS[(word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize];
+        kept[count..count + 8].copy_from_slice(&bits.map(|bit| first + bit));
+        count += (word.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
+    }
+    for (&flag, position) in rest.iter().zip(8 * eights.len() as u32..) {
+        kept[count] = position;
         count += usize::from(flag);
     }
     kept.truncate(count);

@@ -16,7 +16,7 @@ use epl_compiler::{Type, Value};
 pub(crate) use state::UserState;
 use typed::Operand;
 
-use crate::data::{Batch, Cells, Column, Rows, gather, positions};
+use crate::data::{Batch, Cells, Column, Rows, gather, positions, positions_in};
 
 /// The rows that failed, each with its cause.
 pub(crate) type Failures = Vec<(u32, String)>;
@@ -236,7 +236,7 @@ fn narrow<'r>(rows: Selection<'r>, selection: Selection<'r>) -> Option<Cow<'r, [
 
 fn true_rows(column: &Column) -> Vec<u32> {
     match column.cells() {
-        Cells::Boolean(cells) if column.nulls().is_empty() => positions(cells.iter().copied()),
+        Cells::Boolean(cells) if column.nulls().is_empty() => positions_in(cells),
         Cells::Boolean(cells) => positions(cells.iter().enumerate().map(|(row, &cell)| cell & !column.is_null(row))),
         _ => unreachable!("a condition is boolean"),
     }

@@ -113,19 +113,19 @@ impl Index {
         self.base = self.base.wrapping_add(rows as u32);
     }
 
-    /// Whether a key has events. If not, its list is made ready for the slot's next key.
-    #[inline]
-    pub fn sweep(&mut self, slot: usize) -> bool {
-        let Some(list) = self.lists.get_mut(slot) else { return false };
-        let (is_live, room) = (list.start < list.end, (list.ceiling - list.floor) as usize);
-        if room > Self::KEPT_ROOM && !is_live {
-            (list.floor, list.ceiling, self.abandoned) = (0, 0, self.abandoned + room);
+    /// Marks the slots that have events. The lists of the others are made ready for their next keys.
+    pub fn sweep(&mut self, has_events: &mut [bool]) {
+        for (list, has_events) in self.lists.iter_mut().zip(has_events) {
+            let (is_live, room) = (list.start < list.end, (list.ceiling - list.floor) as usize);
+            if room > Self::KEPT_ROOM && !is_live {
+                (list.floor, list.ceiling, self.abandoned) = (0, 0, self.abandoned + room);
+            }
+            // Which keys have events cannot be predicted.
+            let moved = select_unpredictable(is_live, 0, list.start.wrapping_sub(list.floor));
+            (list.start, list.end) = (list.start.wrapping_sub(moved), list.end.wrapping_sub(moved));
+            list.shift = list.shift.wrapping_add(moved);
+            *has_events |= is_live;
         }
-        // Which keys have events cannot be predicted.
-        let moved = select_unpredictable(is_live, 0, list.start.wrapping_sub(list.floor));
-        (list.start, list.end) = (list.start.wrapping_sub(moved), list.end.wrapping_sub(moved));
-        list.shift = list.shift.wrapping_add(moved);
-        is_live
     }
 
     /// Closes the gaps in the arena, once they are enough to pay for it.

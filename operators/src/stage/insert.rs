@@ -8,8 +8,8 @@ use epl_compiler::plan::{Delay, Insert, NodeId};
 use epl_compiler::time::{self, Micros};
 
 use super::scan::Scan;
-use crate::data::{Batch, Cells, Place, Places, Rows, root};
-use crate::eval::Evaluator;
+use crate::data::{Batch, Cells, Place, Places, Rows, positions, root};
+use crate::eval::{Evaluator, sound_rows};
 use crate::notice::Rejection;
 
 pub(super) fn events<'a>(
@@ -31,32 +31,16 @@ pub(super) fn events<'a>(
 
     let has_long_tail = rows.ends.longest_tail() > Place::LONGEST_TAIL;
     if insert.delay.is_some() || insert.split.is_some() || insert.ordinal.is_some() || has_long_tail {
-        let delays = insert.delay.as_ref().map(|delay| delays(delay, &events));
-        let (mut ends, mut kept) = (Places::with_capacity(events.len()), Vec::with_capacity(events.len()));
-        ends.reserve_words(4 * events.len());
-        for row in 0..events.len() {
-            let cause = events.ends.get(row);
-            let delay = match (&insert.delay, &delays) {
-                (Some(Delay::Fixed(delay)), _) if *delay <= time::LIMIT - cause.time => Ok(*delay),
-                (_, delays) => delays.as_ref().map_or(Ok(0), |delays| delays(row, cause.time)),
-            };
-            match delay {
-                Ok(delay) => {
-                    push_place(
-                        &mut ends,
-                        cause,
-                        delay,
-                        insert.ordinal.into_iter().chain(copies.get(row).map(|&copy| copy as u64)),
-                    );
-                    kept.push(row as u32);
-                }
-                Err(problem) => rejections.push(Rejection::new(cause, Some(node), problem)),
-            }
+        let (delays, kept) = delays(insert.delay.as_ref(), &events, node, rejections);
+        let mut ends = Places::with_capacity(kept.len());
+        ends.reserve_words(4 * kept.len());
+        for row in kept.iter().map(|&row| row as usize) {
+            let copy = copies.get(row).map(|&copy| copy as u64);
+            push_place(&mut ends, events.ends.get(row), delays[row], [insert.ordinal, copy]);
         }
         let kept = if kept.len() == events.len() { Rows::Range(0..kept.len()) } else { Rows::Picked(&kept) };
         let starts = events.starts.as_ref().filter(|_| insert.delay.is_none()).map(|starts| starts.take(&kept));
         let columns = events.columns.iter().map(|column| column.take(&kept)).collect();
-        drop(delays);
         events = Cow::Owned(Batch { ends, starts, columns });
     }
 
@@ -67,29 +51,41 @@ pub(super) fn events<'a>(
     Cow::Owned(Scan { events: &events, node, rejections }.project(&insert.columns, None))
 }
 
-/// A function from a row and its end to its delay.
-fn delays<'a>(delay: &'a Delay, rows: &'a Batch) -> impl Fn(usize, Micros) -> Result<Micros, String> + 'a {
-    let column =
-        if let Delay::Millis(expr) = delay { Some(Evaluator::of_batch(rows, None).column(expr)) } else { None };
-    move |row, end| {
-        let micros = match (delay, column.as_ref().map(|column| column.get(row))) {
-            (Delay::Fixed(micros), _) => *micros,
-            (_, Some(Value::Int(millis @ 0..))) => millis.saturating_mul(time::MILLISECOND),
-            (_, Some(Value::Double(millis @ 0.0..))) => (millis * time::MILLISECOND as f64).round() as Micros,
-            (_, other) => {
-                return Err(format!(
-                    "a delay is a number of milliseconds from 0 up, not {}",
-                    other.unwrap_or_default().quoted()
-                ));
-            }
-        };
-        if micros <= time::LIMIT - end { Ok(micros) } else { Err("the delay reaches past the year 9999".into()) }
-    }
+/// The delay of each row, and the rows that have a sound one. The others are rejected.
+fn delays(
+    delay: Option<&Delay>,
+    rows: &Batch,
+    node: NodeId,
+    rejections: &mut Vec<Rejection>,
+) -> (Vec<Micros>, Vec<u32>) {
+    let mut failures = Vec::new();
+    let mut micros = |(row, millis): (u32, Value)| match millis {
+        Value::Int(millis @ 0..) => millis.saturating_mul(time::MILLISECOND),
+        Value::Double(millis @ 0.0..) => (millis * time::MILLISECOND as f64).round() as Micros,
+        other => {
+            failures.push((row, format!("a delay is a number of milliseconds from 0 up, not {}", other.quoted())));
+            0
+        }
+    };
+    let delays = match delay {
+        None => vec![0; rows.len()],
+        Some(Delay::Fixed(micros)) => vec![*micros; rows.len()],
+        Some(Delay::Millis(expr)) => {
+            let column = Evaluator::of_batch(rows, None).column(expr);
+            (0..rows.len()).map(|row| micros((row as u32, column.get(row)))).collect()
+        }
+    };
+    let too_far =
+        delays.iter().zip(rows.end_times()).map(|(&micros, end)| delay.is_some() & (micros > time::LIMIT - end));
+    failures.extend(positions(too_far).into_iter().map(|row| (row, "the delay reaches past the year 9999".into())));
+    let sound = sound_rows(&failures, rows.len());
+    Scan { events: rows, node, rejections }.reject(failures, None);
+    (delays, sound)
 }
 
 /// A delayed event is a new root, in the order of its cause. One with no delay keeps the place of its row.
-#[inline]
-fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: impl Iterator<Item = u64>) {
+#[inline(always)]
+fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: [Option<u64>; 2]) {
     places.push_with(cause.time + delay, if delay > 0 { root::DELAYED } else { cause.root }, |words| {
         let start = words.len();
         if delay > 0 {
@@ -100,6 +96,6 @@ fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: impl
             cause.write_tail(words);
         }
         Place::cap_tail(words, start);
-        words.extend(suffix);
+        suffix.into_iter().flatten().for_each(|word| words.push(word));
     });
 }

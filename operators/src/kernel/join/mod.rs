@@ -263,13 +263,13 @@ impl Join {
         if self.sweep_after.is_none_or(|time| cursor <= time) {
             return;
         }
-        let mut keyed = Vec::new();
+        let mut is_live = vec![false; dictionary.slots()];
         for (table, plan) in tables.iter_mut().zip(&self.plan.tables) {
             for (index, key) in table.indexes.iter_mut().zip(&plan.indexes) {
-                if key.is_empty() { _ = index.sweep(0) } else { keyed.push(index) }
+                if key.is_empty() { index.sweep(&mut [false]) } else { index.sweep(&mut is_live) }
             }
         }
-        dictionary.retain(|slot| keyed.iter_mut().fold(false, |is_live, index| index.sweep(slot) | is_live));
+        dictionary.retain(|slot| is_live[slot]);
         self.partitions.expire(cursor - self.memory);
         self.sweep_after = (self.latest + 2 * self.memory >= cursor - 1).then_some(cursor + self.memory);
     }

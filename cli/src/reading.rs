@@ -23,7 +23,7 @@ pub(crate) struct Reading {
     #[arg(long, value_name = "UNIT")]
     time_unit: Option<TimeUnit>,
 
-    /// How times are written, such as '%d.%m.%y %H:%M', or excel for a spreadsheet's count of days
+    /// How times are written, such as '%d.%m.%y %H:%M', or a count: excel (days), dotnet (ticks) or filetime
     #[arg(long, value_name = "FORMAT", value_parser = time_format)]
     time_format: Option<String>,
 
@@ -101,8 +101,8 @@ fn zone(name: &str) -> Result<String, String> {
 }
 
 fn time_format(format: &str) -> Result<String, &'static str> {
-    let is_format = format.contains('%') || format == "excel";
-    is_format.then(|| format.to_owned()).ok_or("expected a strftime format, such as '%Y-%m-%d %H:%M:%S', or excel")
+    let expected = "expected a strftime format, such as '%Y-%m-%d %H:%M:%S', or excel, dotnet or filetime";
+    epl_connectors::is_time_format(format).then(|| format.to_owned()).ok_or(expected)
 }
 
 fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {

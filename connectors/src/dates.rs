@@ -13,6 +13,30 @@ use crate::{ReadOptions, cell};
 /// The format that stands for a spreadsheet's count of days.
 pub(crate) const SPREADSHEET: &str = "excel";
 
+/// A count of ticks of 100 ns since the start of some year.
+pub(crate) struct Ticks {
+    /// The format that stands for it.
+    pub format: &'static str,
+    pub description: &'static str,
+    days_before_1970: i64,
+}
+
+pub(crate) const TICKS: [Ticks; 2] = [
+    Ticks { format: "dotnet", description: ".NET ticks", days_before_1970: 719_162 },
+    Ticks { format: "filetime", description: "Windows file times", days_before_1970: 134_774 },
+];
+
+impl Ticks {
+    pub fn micros(&self, ticks: i64) -> Micros {
+        ticks.div_euclid(10) - self.days_before_1970 * 86_400 * time::SECOND
+    }
+}
+
+/// Whether this can say how times are written: it is a `strftime` format, or the name of a count.
+pub fn is_time_format(format: &str) -> bool {
+    format.contains('%') || format == SPREADSHEET || TICKS.iter().any(|ticks| ticks.format == format)
+}
+
 /// Which comes first in a date such as `01/02/2024`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DateOrder {
@@ -101,6 +125,10 @@ impl Calendar {
             let since_epoch = jiff::SignedDuration::from_millis((days * 86_400_000.0).round() as i64);
             let local = DateTime::constant(1899, 12, 30, 0, 0, 0, 0).checked_add(since_epoch).map_err(|_| MISFIT)?;
             return Ok((self.locate(local, None, &self.zone)?, Clues::default()));
+        }
+        if let Some(ticks) = TICKS.iter().find(|ticks| ticks.format == format) {
+            let micros = cell::int(text).map(|count| ticks.micros(count)).filter(|micros| micros.abs() <= time::LIMIT);
+            return Ok((micros.ok_or(MISFIT)?, Clues::default()));
         }
         let mut parts = BrokenDownTime::parse(format, text).map_err(|_| MISFIT)?;
         if let Some(timestamp) = parts.timestamp() {

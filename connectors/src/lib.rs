@@ -37,7 +37,7 @@ mod text;
 mod time_field;
 mod times;
 
-pub use dates::{ClockChange, DateOrder};
+pub use dates::{ClockChange, DateOrder, is_time_format};
 pub use decode::{BadRow, Decoded, RowCounts};
 pub use encoding_rs::Encoding;
 pub use epl_compiler::time::TimeUnit;

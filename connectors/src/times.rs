@@ -1,10 +1,10 @@
 //! Times in cells: dates as text, or numbers since 1970 in a unit that their size gives away.
 
-use epl_compiler::time::{Micros, TimeUnit};
+use epl_compiler::time::{Micros, SECOND, TimeUnit};
 use jiff::fmt::strtime::BrokenDownTime;
 
 use crate::cell::{self, Cell};
-use crate::dates::{Calendar, Clues, SPREADSHEET};
+use crate::dates::{Calendar, Clues, SPREADSHEET, TICKS};
 
 /// The unit of the numbers that have this many digits: the one that puts them between 1973 and the year 5138.
 fn unit_of_digits(digits: usize) -> TimeUnit {
@@ -151,7 +151,11 @@ impl TimeCensus {
         let may_be_days = self.has_fractions || name.to_lowercase().contains("date");
         let days = (may_be_days && all(&|days| (32_874..58_440).contains(&days))).then_some(SPREADSHEET);
         let dates = format.map(|format| ("dates with no separators", format.0));
-        dates.or(days.map(|format| ("a spreadsheet's count of days", format)))
+        // From 2000 to 2060. As nanoseconds, those would be some months of 1974 or of 1990.
+        let is_recent = |time: Micros| (946_684_800..2_840_140_800).contains(&(time / SECOND));
+        let ticks = TICKS.iter().find(|ticks| all(&|count| is_recent(ticks.micros(count))));
+        let counts = days.map(|format| ("a spreadsheet's count of days", format));
+        dates.or(counts).or(ticks.map(|ticks| (ticks.description, ticks.format)))
     }
 
     /// The unit of most of the numbers, so that one stray value cannot change how the others are read.

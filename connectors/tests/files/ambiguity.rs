@@ -45,7 +45,13 @@ fn a_local_time_that_occurs_twice_or_never_is_not_guessed() {
 
 #[test]
 fn numbers_that_may_be_dates_are_not_taken_for_a_count_since_1970() {
-    for (cell, format) in [("20240131120000", "%Y%m%d%H%M%S"), ("202401311200", "%Y%m%d%H%M"), ("45322.5", "excel")] {
+    for (cell, format) in [
+        ("20240131120000", "%Y%m%d%H%M%S"),
+        ("202401311200", "%Y%m%d%H%M"),
+        ("45322.5", "excel"),
+        ("638422992000000000", "dotnet"),
+        ("133511760000000000", "filetime"),
+    ] {
         let cure = format!("--time-format {format}");
         run(ECHO, format!("ts,n\n{cell},1\n"), "").exits(Status::Failure).says(&cure);
         assert_eq!(time_of(cell, &cure), time_of("2024-01-31 12:00", ""));

@@ -7,6 +7,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use epl_compiler::time::{self, Micros};
 use epl_connectors::SourceSpec;
 
+use bytesize::ByteSize;
+use epl_compiler::{Limit, Limits};
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::CheckpointArgs;
 use crate::cluster::ClusterArgs;
 use crate::reading::Reading;
 
@@ -28,6 +33,8 @@ pub(crate) enum Command {
         job: Job,
         #[command(flatten)]
         destinations: Destinations,
+        #[command(flatten)]
+        checkpoints: CheckpointArgs,
         #[command(flatten)]
         cluster: ClusterArgs,
     },
@@ -64,7 +71,8 @@ pub(crate) enum PlanFormat {
     Dot,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+/// Checkpoints store it by its position, so a new one goes last.
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 pub(crate) enum RowFormat {
     /// JSON Lines
     Jsonl,
@@ -109,11 +117,36 @@ pub(crate) struct Job {
     #[arg(long, value_name = "N")]
     pub batch_size: Option<NonZeroUsize>,
 
+    /// Change a limit: program-size, nesting, operations, alternatives, row-pattern, lookback, split, cycle-steps,
+    /// state or line-length. May be repeated
+    #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = limit)]
+    limits: Vec<(Limit, u64)>,
+
     #[command(flatten)]
     pub reading: Reading,
 }
 
-#[derive(Args)]
+impl Job {
+    pub fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        self.limits
+            .iter()
+            .for_each(|&(limit, value)| limits.set(limit, value).expect("it was checked when it was parsed"));
+        limits
+    }
+}
+
+fn limit(text: &str) -> Result<(Limit, u64), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a name and a value, such as state=8GiB")?;
+    let (limit, value): (Limit, _) = (name.trim().parse()?, value.trim());
+    let value = match limit.is_size() {
+        true => value.parse::<ByteSize>().map_err(|_| "expected a size, such as 64MiB")?.as_u64(),
+        false => value.parse().map_err(|_| "expected a whole number")?,
+    };
+    Limits::default().set(limit, value).map(|()| (limit, value))
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Writing rows")]
 pub(crate) struct Destinations {
     /// Write the rows of one query, or of all the others, to this file. May be repeated
@@ -127,6 +160,10 @@ pub(crate) struct Destinations {
     /// Keep the rejected and late rows in this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
     pub rejects: Option<PathBuf>,
+
+    /// Give each row a column _id_ that is the same in every run, by which a reader can drop repeats
+    #[arg(long)]
+    pub row_ids: bool,
 }
 
 /// Splits `NAME=PATH`. A path may itself hold `=`, as `logs/day=3/events.csv` does.

@@ -8,12 +8,11 @@ use anyhow::{Result, bail};
 use epl_connectors::{Decoded, Error, Round};
 use timely_epl::time::Micros;
 
-use crate::args::{Command, Destinations, Job, PlanFormat};
-use crate::cluster::ClusterArgs;
+use crate::args::{Command, PlanFormat};
 use crate::problems::Problems;
 use crate::runner::{Chunks, Run};
 use crate::session::Session;
-use crate::sinks::Sinks;
+use crate::start::run_program;
 use crate::{Console, Status, UsageError, summary};
 
 pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
@@ -21,8 +20,8 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
         Command::Run { job, .. } | Command::Bench(job) if job.inputs.is_empty() => {
             bail!(UsageError("there is no input: give --input FILE, or --input - for standard input".into()))
         }
-        Command::Run { job, destinations, cluster } => {
-            run_program(job, &cluster.own_files(destinations), cluster, stdout, console)
+        Command::Run { job, destinations, checkpoints, cluster } => {
+            run_program((job, destinations), (cluster, checkpoints), stdout, console)
         }
         Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
         Command::Schema { source, reading } => {
@@ -46,26 +45,6 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
     }
-}
-
-fn run_program(
-    job: &Job,
-    destinations: &Destinations,
-    cluster: &ClusterArgs,
-    stdout: Box<dyn Write + Send>,
-    console: &Console,
-) -> Result<Status> {
-    let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster, console)?;
-    let sources = inputs.describe();
-    let (files, live) = console.with_bar(|| inputs.into_sources(&plan))?;
-    let (sinks, rejects) = Sinks::create(job, destinations, &plan, (stdout, console), !live.is_empty())?;
-    let files = Arc::new(files);
-    let names = sources.iter().map(|source| source.name.clone()).collect();
-    let problems = Problems::new(plan.clone(), names, files.clone(), rejects, console.clone());
-    let run = Run { plan: plan.clone(), workers, until, chunks: files, live, sinks: Some(sinks), problems, cluster };
-    let outcome = console.with_bar(|| run.execute())?;
-    summary::write(&plan, until, &sources, &outcome, console)?;
-    Ok(outcome.problems.status())
 }
 
 /// Input that has been parsed, each chunk with its least time.
@@ -94,9 +73,9 @@ fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console)
     let mut parsed = (0..files.chunk_count()).map(load).collect::<Result<Vec<_>, Error>>()?;
     for source in live {
         let mut watermark = Micros::MIN;
-        for round in source.start(workers, || ()) {
+        for round in source.start(workers, || ()).receiver {
             match round {
-                Round::Rows(decoded, next) => parsed.push((std::mem::replace(&mut watermark, next), decoded)),
+                Round::Rows(decoded, next, _) => parsed.push((std::mem::replace(&mut watermark, next), decoded)),
                 Round::End(end) => end?,
             }
         }
@@ -108,17 +87,8 @@ fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console)
     for pass in 0..PASSES {
         let console =
             if pass == 0 { console.clone() } else { Console::new(Box::new(std::io::sink()), Default::default()) };
-        let problems = Problems::new(plan.clone(), names.clone(), files.clone(), None, console);
-        let run = Run {
-            plan: plan.clone(),
-            workers,
-            until,
-            chunks: parsed.clone(),
-            live: Vec::new(),
-            sinks: None,
-            problems,
-            cluster: None,
-        };
+        let problems = Problems::new(&plan, names.clone(), files.clone(), None, console);
+        let run = Run::new(plan.clone(), (workers, until), parsed.clone(), problems);
         let began = Instant::now();
         last = Some(run.execute()?);
         best = best.min(began.elapsed().as_secs_f64());

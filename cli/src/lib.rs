@@ -1,10 +1,11 @@
 //! The `epl` command, as a library so that tests can run it in process.
 //!
 //! `args` and `reading` are the command line, `session` turns it into a plan and open sources, `runner` drives those
-//! through timely workers, and `sinks`, `problems`, `summary` and `console` write what comes out. `cluster` joins
-//! processes.
+//! through timely workers, and `sinks`, `problems`, `summary` and `console` write what comes out. `start` sets those up
+//! for `epl run`, `checkpoint` resumes it, and `cluster` joins processes.
 
 mod args;
+mod checkpoint;
 mod cluster;
 mod commands;
 mod console;
@@ -13,6 +14,7 @@ mod reading;
 mod runner;
 mod session;
 mod sinks;
+mod start;
 mod summary;
 
 use std::ffi::OsString;

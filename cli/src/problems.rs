@@ -1,6 +1,6 @@
 //! Rows that were not used: counts them, names the first few, and keeps all in the rejects file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,26 +10,39 @@ use timely_epl::data::Position;
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, Progress, Rejection};
 
-use crate::sinks::Sink;
+use crate::sinks::{Extent, Sink};
 use crate::{Console, Status};
 
 /// How many are named on standard error.
 const SHOWN: u64 = 20;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Problem {
-    /// A source could not use a row.
-    Input(BadRow),
-    /// A query could not.
-    Query(Rejection),
+/// A row that a source or a query could not use. It is part of the checkpoint format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Problem {
+    /// The source and line of the row, or of the one that caused it.
+    origin: Option<(usize, u64)>,
+    /// Its event time, unless its source dropped it.
+    time: Option<Micros>,
+    query: Option<String>,
+    cause: String,
+    /// The row as it was written, if its source dropped it.
+    text: Option<String>,
+    /// If it came too late, by how much.
+    lateness: Option<Micros>,
+}
+
+fn origin(position: Position) -> (usize, u64) {
+    (position.source(), position.line())
 }
 
 impl Problem {
-    fn order(&self) -> (Option<Position>, Option<&Rejection>) {
-        match self {
-            Problem::Input(row) => (Some(row.position), None),
-            Problem::Query(rejection) => (None, Some(rejection)),
-        }
+    pub fn of_row(BadRow { position, cause, text, lateness }: BadRow) -> Self {
+        Self { origin: Some(origin(position)), time: None, query: None, cause, text: Some(text), lateness }
+    }
+
+    pub fn of_rejection(rejection: Rejection, plan: &Plan) -> Self {
+        let (query, time) = (rejection.origin(plan).map(str::to_owned), Some(rejection.time));
+        Self { origin: rejection.position.map(origin), time, query, cause: rejection.cause, text: None, lateness: None }
     }
 }
 
@@ -46,14 +59,26 @@ struct Record<'a> {
     row: Option<&'a str>,
 }
 
+/// What a checkpoint has of problems.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedProblems {
+    rejected: u64,
+    late: u64,
+    needed_lateness: Micros,
+    /// Those that are still to be reported, each with the watermark and round after which it is.
+    waiting: Vec<(Micros, u64, Problem)>,
+}
+
 pub(crate) struct Problems {
-    plan: Arc<Plan>,
+    /// The position of each query in the program.
+    ranks: HashMap<String, usize>,
     source_names: Vec<String>,
     files: Arc<Files>,
     rejects: Option<Sink>,
     console: Console,
     /// Problems wait until progress has passed them, so that they come in the same order at any number of workers.
-    waiting: BTreeMap<Progress, Vec<Problem>>,
+    /// Each has the timestamp at which it arose, unless that was in an earlier run.
+    waiting: BTreeMap<Progress, Vec<(Option<Progress>, Problem)>>,
     pub rejected: u64,
     pub late: u64,
     /// The lateness that would have saved every late row.
@@ -62,14 +87,14 @@ pub(crate) struct Problems {
 
 impl Problems {
     pub fn new(
-        plan: Arc<Plan>,
+        plan: &Plan,
         source_names: Vec<String>,
         files: Arc<Files>,
         rejects: Option<Sink>,
         console: Console,
     ) -> Self {
         Self {
-            plan,
+            ranks: plan.queries.iter().map(|query| query.name.clone()).zip(0..).collect(),
             source_names,
             files,
             rejects,
@@ -81,6 +106,23 @@ impl Problems {
         }
     }
 
+    pub fn restore(&mut self, SavedProblems { rejected, late, needed_lateness, waiting }: SavedProblems) {
+        (self.rejected, self.late, self.needed_lateness) = (rejected, late, needed_lateness);
+        for (watermark, round, problem) in waiting {
+            self.add(None, Progress { watermark, round }, problem);
+        }
+    }
+
+    /// The problems that arose before `cut`, or all if there is none, and the file that has those reported so far.
+    /// None that is due at the cut or later may have been reported.
+    pub fn save(&self, cut: Option<Progress>) -> (SavedProblems, Option<Extent>) {
+        let all = self.waiting.iter().flat_map(|(due, problems)| problems.iter().map(move |problem| (due, problem)));
+        let earlier = all.filter(|(_, (arose, _))| cut.is_none() || *arose < cut);
+        let waiting = earlier.map(|(due, (_, problem))| (due.watermark, due.round, problem.clone())).collect();
+        let Self { rejected, late, needed_lateness, .. } = *self;
+        (SavedProblems { rejected, late, needed_lateness, waiting }, self.rejects.as_ref().and_then(Sink::extent))
+    }
+
     pub fn status(&self) -> Status {
         if self.rejected + self.late > 0 { Status::RowsRejected } else { Status::Success }
     }
@@ -90,8 +132,9 @@ impl Problems {
         self.rejected + self.late > SHOWN && self.rejects.is_none()
     }
 
-    pub fn add(&mut self, at: Progress, problem: Problem) {
-        self.waiting.entry(at).or_default().push(problem);
+    /// Takes a problem that arose at one timestamp, to be reported when progress has passed `due`.
+    pub fn add(&mut self, arose: Option<Progress>, due: Progress, problem: Problem) {
+        self.waiting.entry(arose.map_or(due, |arose| arose.max(due))).or_default().push((arose, problem));
     }
 
     /// Reports the problems that are before `frontier`, or all if there is none.
@@ -99,32 +142,35 @@ impl Problems {
         while let Some(entry) =
             self.waiting.first_entry().filter(|entry| frontier.is_none_or(|frontier| *entry.key() < frontier))
         {
-            let mut problems = entry.remove();
-            problems.sort_by(|a, b| a.order().cmp(&b.order()));
+            let mut problems: Vec<Problem> = entry.remove().into_iter().map(|problem| problem.1).collect();
+            let rank = |problem: &Problem| self.ranks.get(problem.query.as_ref()?);
+            problems.sort_by(|a, b| {
+                (a.time, a.origin, rank(a), &a.query, &a.cause).cmp(&(b.time, b.origin, rank(b), &b.query, &b.cause))
+            });
             // An event that goes to every worker, or to two aliases, fails the same way in each.
-            problems.dedup_by(|a, b| a.order() == b.order());
+            problems.dedup();
             problems.iter().try_for_each(|problem| self.report(problem))?;
         }
         self.rejects.iter_mut().try_for_each(Sink::flush)
     }
 
-    fn report(&mut self, problem: &Problem) -> Result<()> {
-        let (position, cause, rejection) = match problem {
-            Problem::Input(row) => (Some(row.position), &row.cause, None),
-            Problem::Query(rejection) => (rejection.position, &rejection.cause, Some(rejection)),
-        };
-        match problem {
-            Problem::Input(BadRow { lateness: Some(lateness), .. }) => {
-                (self.late, self.needed_lateness) = (self.late + 1, self.needed_lateness.max(*lateness));
-            }
-            _ => self.rejected += 1,
+    /// To be called when the input has ended, and all have been reported.
+    pub fn finish(&self) -> Result<()> {
+        self.rejects.iter().try_for_each(Sink::end_file)
+    }
+
+    fn report(&mut self, Problem { origin, time, query, cause, text, lateness }: &Problem) -> Result<()> {
+        match lateness {
+            Some(lateness) => (self.late, self.needed_lateness) = (self.late + 1, self.needed_lateness.max(*lateness)),
+            None => self.rejected += 1,
         }
-        let source = position.map(|position| self.source_names[position.source()].as_str());
-        let query = rejection.and_then(|rejection| rejection.origin(&self.plan));
+        // An event may have waited in a checkpoint, and its source be gone.
+        let (source, line) = origin.and_then(|(source, line)| Some((&**self.source_names.get(source)?, line))).unzip();
+        let query = query.as_deref();
         if self.rejected + self.late <= SHOWN {
-            let at = match source.zip(position) {
-                Some((source, position)) => format!("{source}:{}", position.line()),
-                None => format!("at {}", time::format_time(rejection.map_or(0, |rejection| rejection.time))),
+            let at = match source.zip(line) {
+                Some((source, line)) => format!("{source}:{line}"),
+                None => format!("at {}", time::format_time(time.unwrap_or(0))),
             };
             self.console.say(format_args!(
                 "{at}: {}{cause}",
@@ -132,12 +178,9 @@ impl Problems {
             ));
         }
         let Some(rejects) = &mut self.rejects else { return Ok(()) };
-        let row = match problem {
-            Problem::Input(row) => Some(row.text.clone()),
-            Problem::Query(_) => position.and_then(|position| self.files.row_text(position)),
-        };
-        let (line, time) = (position.map(Position::line), rejection.map(|rejection| time::to_millis(rejection.time)));
-        let record = serde_json::to_string(&Record { source, line, query, time, cause, row: row.as_deref() })?;
-        rejects.write((record + "\n").as_bytes())
+        let row =
+            text.clone().or_else(|| origin.and_then(|(source, line)| self.files.row_text(Position::new(source, line))));
+        let record = Record { source, line, query, time: time.map(time::to_millis), cause, row: row.as_deref() };
+        rejects.write((serde_json::to_string(&record)? + "\n").as_bytes())
     }
 }

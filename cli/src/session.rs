@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use epl_compiler::nearest_name;
-use epl_connectors::{Inputs, Peers, ReadOptions};
+use epl_connectors::{Bookmark, Inputs, Peers, ReadOptions};
 use jiff::tz::TimeZone;
 use timely_epl::data::Position;
-use timely_epl::{Options, Plan, Source, Until, time};
+use timely_epl::{Limit, Options, Plan, Source, Until, time};
 
 use crate::args::Job;
 use crate::cluster::{Cluster, ClusterArgs};
@@ -24,18 +24,30 @@ pub(crate) struct Session {
 impl Session {
     /// A session of one process.
     pub fn open(job: &Job, console: &Console) -> Result<Self> {
-        Self::open_on(job, &ClusterArgs::default(), console)
+        Self::open_on(job, &ClusterArgs::default(), console, |_| Ok(None))
     }
 
     /// Compiles the program to learn which fields it needs, and again with what the data says about them.
-    pub fn open_on(job: &Job, cluster: &ClusterArgs, console: &Console) -> Result<Self> {
-        let read_options = job.reading.options(console)?;
+    ///
+    /// `bookmarks` is called once the processes have met. It gives [`ReadOptions::bookmarks`].
+    pub fn open_on(
+        job: &Job,
+        cluster: &ClusterArgs,
+        console: &Console,
+        bookmarks: impl FnOnce(Option<&Cluster>) -> Result<Option<Arc<[Bookmark]>>>,
+    ) -> Result<Self> {
+        let (read_options, limits) = (job.reading.options(console)?, job.limits());
         let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &read_options.zone))?;
-        let sources = job.programs.iter().map(|path| read_program(path)).collect::<Result<Vec<_>>>()?;
+        let sources = job
+            .programs
+            .iter()
+            .map(|path| read_program(path, limits.get(Limit::ProgramSize)))
+            .collect::<Result<Vec<_>>>()?;
         let mut options = Options {
             only: job.only.clone(),
             lineage: job.lineage,
             timezone: job.reading.timezone.clone(),
+            limits,
             ..Options::default()
         };
         let mut program = timely_epl::compile_with(sources.clone(), &options)?;
@@ -47,6 +59,7 @@ impl Session {
             lateness: job.lateness,
             batch_rows: job.batch_size.map(usize::from),
             threads: workers,
+            longest_row: limits.get(Limit::LineLength),
             ..read_options
         };
         // Only the data can tell whether events have a length. Until then a query that needs one must stay in the plan.
@@ -56,6 +69,7 @@ impl Session {
         }
         let draft = draft.plan;
         let cluster = cluster.join(job, &draft, until, &read_options)?;
+        let read_options = ReadOptions { bookmarks: bookmarks(cluster.as_ref())?, ..read_options };
         let peers = cluster.as_ref().map(|cluster| cluster as &dyn Peers);
         let inputs = console.with_bar(|| Inputs::open(&job.inputs, &draft, read_options, peers))?;
         options.observed = inputs.observed(&draft);
@@ -70,9 +84,9 @@ impl Session {
     }
 }
 
-fn read_program(path: &std::path::Path) -> Result<Source> {
+fn read_program(path: &std::path::Path, most_bytes: usize) -> Result<Source> {
     let name = path.display().to_string();
-    let text = epl_connectors::read_text(path).with_context(|| name.clone())?;
+    let text = epl_connectors::read_text(path, most_bytes).with_context(|| name.clone())?;
     Ok(Source::new(name, text))
 }
 

@@ -25,15 +25,7 @@ fn rows(number: u64) -> String {
 /// The tallies of each node, added up over the workers.
 fn by_node(tallies: &[Tally]) -> BTreeMap<NodeId, Tally> {
     let mut totals: BTreeMap<NodeId, Tally> = BTreeMap::new();
-    for tally in tallies {
-        let total = totals.entry(tally.node).or_default();
-        total.events += tally.events;
-        total.rows += tally.rows;
-        total.pending_timeouts += tally.pending_timeouts;
-        total.has_open_window |= tally.has_open_window;
-        total.pending_until = total.pending_until.max(tally.pending_until);
-        tally.traps.iter().for_each(|(&trap, count)| *total.traps.entry(trap).or_default() += count);
-    }
+    tallies.iter().for_each(|tally| totals.entry(tally.node).or_default().absorb(tally));
     totals
 }
 
@@ -48,7 +40,7 @@ pub(crate) fn printed_rows(plan: &Plan, tallies: &[Tally]) -> impl Iterator<Item
     totals.into_iter()
 }
 
-fn say_list(console: &Console, lines: Vec<String>, what: &str) {
+pub(crate) fn say_list(console: &Console, lines: Vec<String>, what: &str) {
     lines.iter().take(LISTED).for_each(|line| console.say(line));
     if lines.len() > LISTED {
         console.say(format_args!("... and {} more {what}", lines.len() - LISTED));
@@ -62,7 +54,7 @@ pub(crate) fn write(
     outcome: &Outcome,
     console: &Console,
 ) -> Result<()> {
-    let Outcome { intake, tallies, problems } = outcome;
+    let Outcome { intake, tallies, problems, is_suspended } = outcome;
     let told = sources.iter().flat_map(|source| source.notes.iter().map(|note| format!("{}: {note}", source.name)));
     say_list(console, told.collect(), "lines about sources");
     console.say(format_args!("read {}", count(intake.rows(), "event", "events")));
@@ -71,10 +63,10 @@ pub(crate) fn write(
     say_list(console, printed.collect(), "queries");
 
     let totals = by_node(tallies);
-    let mut notes = input_notes(plan, until, intake);
+    let mut notes = if *is_suspended { Vec::new() } else { input_notes(plan, until, intake) };
     totals.iter().for_each(|(&node, tally)| notes.extend(node_notes(plan, node, tally)));
     say_list(console, notes, "notes");
-    pending(&totals, until, intake).into_iter().for_each(|note| console.say(note));
+    pending(&totals, until, intake).filter(|_| !is_suspended).into_iter().for_each(|note| console.say(note));
     if problems.late > 0 {
         let needed = format_duration(problems.needed_lateness).replace(' ', "");
         console.say(format_args!("{} came too late; --lateness {needed} would have been enough", rows(problems.late)));
@@ -84,6 +76,9 @@ pub(crate) fn write(
     }
     if problems.has_unshown() {
         console.say("only the first are named above; --rejects FILE keeps them all");
+    }
+    if *is_suspended {
+        console.say("stopped at a checkpoint; the same command goes on from there");
     }
     match intake.mismatched_fields(plan) {
         Some(mismatch) => bail!(mismatch),

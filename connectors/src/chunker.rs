@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use memchr::{memchr, memchr_iter, memrchr};
 
+use crate::ReadOptions;
+use crate::bookmark::Digester;
 use crate::format::{Format, csv};
 use crate::text::{Bytes, Changes};
+use epl_compiler::Limit;
 
 /// The size of a chunk: large enough to spread the cost of a round, and small enough to stay in cache.
 const CHUNK_BYTES: usize = 256 << 10;
-/// The longest record that is read.
-const LONGEST_RECORD: usize = 16 << 20;
 
 pub(crate) struct Chunk {
     pub bytes: Vec<u8>,
@@ -46,10 +47,13 @@ pub(crate) struct Chunker {
     /// The delimiter, if a quoted field can hold a line break.
     csv_delimiter: Option<u8>,
     most_rows: Option<usize>,
+    longest_row: usize,
+    /// Of what has been consumed, if it is a file of which bookmarks are taken.
+    digester: Option<Digester>,
 }
 
 impl Chunker {
-    pub fn new(reader: Bytes, changes: Arc<Changes>, can_read_ahead: bool) -> Self {
+    pub fn new(reader: Bytes, changes: Arc<Changes>, can_read_ahead: bool, options: &ReadOptions) -> Self {
         Self {
             reader,
             changes,
@@ -61,6 +65,8 @@ impl Chunker {
             has_ended: false,
             csv_delimiter: None,
             most_rows: None,
+            longest_row: options.longest_row,
+            digester: options.bookmarks.as_deref().filter(|_| can_read_ahead).map(Digester::new),
         }
     }
 
@@ -72,6 +78,18 @@ impl Chunker {
     /// The line that the unread bytes start on.
     pub fn line(&self) -> u64 {
         self.line
+    }
+
+    /// The digest of a file that has been read to its end, and the number after that of its last line.
+    pub fn into_text(self) -> Option<(Digester, u64)> {
+        let digester = self.digester?;
+        let end_line = self.line + u64::from(digester.ends_within_line);
+        Some((digester, end_line))
+    }
+
+    fn too_long(&self, line: u64) -> io::Error {
+        let (limit, advice) = (Limit::LineLength.show(self.longest_row as u64), Limit::LineLength.advice());
+        io::Error::other(format!("line {line} is longer than {limit}; {advice}"))
     }
 
     /// Passes the unread bytes, and all that follow, through `filter`.
@@ -91,12 +109,9 @@ impl Chunker {
             if let Some(length) = measure(unread, self.has_ended).or(self.has_ended.then_some(unread.len())) {
                 return Ok(&self.buffer[self.unread.start..][..length]);
             }
-            if unread.len() > LONGEST_RECORD {
-                return Err(io::Error::other(format!(
-                    "line {} is longer than {} MiB",
-                    self.line,
-                    LONGEST_RECORD >> 20
-                )));
+            // Telling the format takes a few rows, and `next_chunk` holds each to the limit.
+            if unread.len() > self.longest_row.max(8 * CHUNK_BYTES) {
+                return Err(self.too_long(self.line));
             }
             self.fill()?;
         }
@@ -107,6 +122,7 @@ impl Chunker {
         let is_spooled = self.changes.is_altered();
         let place = ChunkPlace { offset: self.offset, length, first_line: self.line, is_spooled, sorted_rows: 0 };
         self.line += memchr_iter(b'\n', &self.buffer[self.unread.start..][..length]).count() as u64;
+        self.digester.iter_mut().for_each(|digester| digester.add(&self.buffer[self.unread.start..][..length]));
         self.offset += length as u64;
         self.unread.start += length;
         place
@@ -130,9 +146,10 @@ impl Chunker {
         }
     }
 
-    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+    /// What measures a chunk, for [`Chunker::peek`].
+    fn whole_records(&self) -> impl Fn(&[u8], bool) -> Option<usize> + use<> {
         let (delimiter, most_rows) = (self.csv_delimiter, self.most_rows);
-        let whole_records = |bytes: &[u8], is_final: bool| {
+        move |bytes: &[u8], is_final: bool| {
             if most_rows.is_none() && (delimiter.is_none() || memchr(b'"', bytes).is_none()) {
                 return memrchr(b'\n', bytes).map(|at| at + 1);
             }
@@ -141,8 +158,22 @@ impl Chunker {
                 None => Some(at + memchr(b'\n', &bytes[at..])? + 1),
             };
             std::iter::successors(next(&0), next).take(most_rows.unwrap_or(usize::MAX)).last()
-        };
-        let length = self.peek(whole_records)?.len();
+        }
+    }
+
+    /// Whether it has read a whole record that it has not given out.
+    pub fn has_record(&self) -> bool {
+        self.whole_records()(&self.buffer[self.unread.clone()], self.has_ended).is_some()
+    }
+
+    pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {
+        let length = self.peek(self.whole_records())?.len();
+        if length > self.longest_row {
+            let mut lines = self.buffer[self.unread.start..][..length].split(|&byte| byte == b'\n');
+            if let Some(at) = lines.position(|line| line.strip_suffix(b"\r").unwrap_or(line).len() > self.longest_row) {
+                return Err(self.too_long(self.line + at as u64));
+            }
+        }
         let (start, place) = (self.unread.start, self.consume(length));
         // A chunk that is most of the buffer takes the buffer, and what is left over is copied instead.
         let bytes = if start == 0 && length > CHUNK_BYTES / 2 {

@@ -1,5 +1,7 @@
 //! Regular files, as chunks in order of their least time.
 
+mod progress;
+
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io;
@@ -9,6 +11,7 @@ use std::thread;
 use epl_compiler::time::Micros;
 use timely_epl::data::Position;
 
+use crate::bookmark::{Digester, RowSet};
 use crate::chunker::{Chunk, ChunkPlace};
 use crate::decode::{Decoded, decode};
 use crate::layout::{Layout, TIMELESS};
@@ -104,6 +107,10 @@ struct Opened {
     layout: Layout,
     /// In the order of the file.
     chunks: Vec<ChunkPlace>,
+    /// Its digest and the number after that of its last line, if bookmarks are taken.
+    text: Option<(Digester, u64)>,
+    /// The rows that earlier runs have read.
+    spent: RowSet,
 }
 
 /// The regular files of a run. A file in any order, even newest first, is served in an order in which the least
@@ -112,8 +119,8 @@ struct Opened {
 pub struct Files {
     /// By the source's number.
     files: BTreeMap<usize, Opened>,
-    /// The least time, the source and the place of each chunk, in that order.
-    schedule: Vec<(Micros, usize, ChunkPlace)>,
+    /// Each chunk with its source, in order of their least time.
+    schedule: Vec<(usize, Span)>,
     meter: Arc<Meter>,
     /// The rows of the chunk that [`Files::row_text`] read last.
     recent: Mutex<ChunkRows>,
@@ -121,13 +128,19 @@ pub struct Files {
 
 impl Files {
     /// `chunks` are the file's own, and `spans` are those that are served, which differ if it has been sorted.
-    pub(crate) fn add(&mut self, source: Source, layout: Layout, chunks: Vec<ChunkPlace>, spans: &[Span]) {
-        self.schedule.extend(spans.iter().map(|span| (span.least, source.number, span.place)));
-        self.files.insert(source.number, Opened { source, layout, chunks });
+    pub(crate) fn add(
+        &mut self,
+        (source, layout): (Source, Layout),
+        text: Option<(Digester, u64)>,
+        chunks: Vec<ChunkPlace>,
+        spans: &[Span],
+    ) {
+        self.schedule.extend(spans.iter().map(|&span| (source.number, span)));
+        self.files.insert(source.number, Opened { source, layout, chunks, text, spent: RowSet::default() });
     }
 
     pub(crate) fn finish(&mut self, meter: Arc<Meter>) {
-        self.schedule.sort_by_key(|chunk| chunk.0);
+        self.schedule.sort_by_key(|chunk| chunk.1.least);
         meter.begin("running", self.schedule.len() as u64);
         self.meter = meter;
     }
@@ -139,17 +152,17 @@ impl Files {
 
     /// No event of this chunk, or of a later one, ends before this.
     pub fn least_time(&self, chunk: usize) -> Micros {
-        self.schedule[chunk].0
+        self.schedule[chunk].1.least
     }
 
     /// Reads and parses one chunk.
     pub fn load(&self, chunk: usize) -> Result<Decoded, Error> {
-        let (least, source, place) = self.schedule[chunk];
+        let (source, span) = self.schedule[chunk];
         let (file, mut is_as_surveyed) = (&self.files[&source], true);
-        let chunk = file.source.read(place).map_err(|error| file.source.error(error))?;
+        let chunk = file.read_rest(&span).map_err(|error| file.source.error(error))?;
         self.meter.add(1);
         let decoded = decode(&file.layout, &chunk, |_, end, _| {
-            is_as_surveyed &= end >= least;
+            is_as_surveyed &= end >= span.least;
             true
         });
         if is_as_surveyed { Ok(decoded) } else { Err(file.source.error(CHANGED)) }

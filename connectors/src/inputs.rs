@@ -7,13 +7,14 @@ use epl_compiler::plan::StreamId;
 use epl_compiler::time::Micros;
 use epl_compiler::{Observed, Plan};
 
+use crate::bookmark::Digester;
 use crate::chunker::{Chunk, Chunker};
 use crate::conventions::{self, Conventions};
 use crate::dates::{Clues, DateOrder};
 use crate::files::{self, Files, SurveyedChunk};
 use crate::findings::{self, Findings};
 use crate::layout::{self, Layout};
-use crate::live::Live;
+use crate::live::{Live, Tape};
 use crate::sort::{self, Span};
 use crate::source::{Source, SourceSpec};
 use crate::spool::Spool;
@@ -40,6 +41,8 @@ pub(crate) struct Surveyed {
     pub survey: Survey,
     conventions: Conventions,
     rest: Rest,
+    /// See [`Chunker::into_text`].
+    text: Option<(Digester, u64)>,
 }
 
 enum Rest {
@@ -91,7 +94,7 @@ impl Inputs {
         let all_bytes: usize = self.sources.iter().map(Surveyed::file_bytes).sum();
         for surveyed in self.sources {
             let share = surveyed.file_bytes() as f64 / all_bytes as f64;
-            let Surveyed { source, surveyor, conventions, rest, .. } = surveyed;
+            let Surveyed { source, surveyor, conventions, rest, text, .. } = surveyed;
             let layout = Layout::new(&source, plan, &self.options, &conventions)?;
             match rest {
                 Rest::File(chunks) => {
@@ -99,7 +102,7 @@ impl Inputs {
                         (spans(&chunks, &surveyor.layout, &conventions), share * self.options.memory as f64);
                     sort::bound_overlap((&source, &layout), &mut spans, allowance as usize, &self.options)
                         .map_err(|error| source.error(error))?;
-                    files.add(source, layout, chunks.iter().map(|chunk| chunk.0).collect(), &spans);
+                    files.add((source, layout), text, chunks.iter().map(|chunk| chunk.0).collect(), &spans);
                 }
                 Rest::Live(read_ahead, chunker) => {
                     let declared = layout
@@ -107,7 +110,8 @@ impl Inputs {
                         .iter()
                         .filter_map(|target| plan.streams[target.stream?].input.as_ref()?.watermark);
                     let lateness = self.options.lateness.or(declared.max()).unwrap_or(0);
-                    live.push(Live { source, layout, read_ahead, chunker, lateness, plan: plan.clone() });
+                    let tape = Tape::new(read_ahead, chunker, self.options.bookmarks.is_some());
+                    live.push(Live { source, layout, tape, lateness, plan: plan.clone(), has_gap: false });
                 }
             }
         }
@@ -158,7 +162,14 @@ impl Surveyed {
             let chunks = chunks.map(|chunk| source.keep(chunk?));
             let (survey, chunks) =
                 files::survey(&surveyor, chunks, options.threads, peers).map_err(|e| source.error(e))?;
-            return Ok(Self { source, surveyor, survey, conventions, rest: Rest::File(chunks) });
+            return Ok(Self {
+                source,
+                surveyor,
+                survey,
+                conventions,
+                rest: Rest::File(chunks),
+                text: chunker.into_text(),
+            });
         }
         /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
         const PATIENCE: usize = 16;
@@ -168,7 +179,7 @@ impl Surveyed {
             survey = surveyor.survey(&chunk, 1);
             read_ahead.push(chunk);
         }
-        Ok(Self { source, surveyor, survey, conventions, rest: Rest::Live(read_ahead, chunker) })
+        Ok(Self { source, surveyor, survey, conventions, rest: Rest::Live(read_ahead, chunker), text: None })
     }
 
     /// Settles the source's conventions. A file is surveyed again if the first look could not yet read it rightly.
@@ -179,7 +190,7 @@ impl Surveyed {
         first_month: Option<(i16, i8)>,
         peers: Option<&dyn Peers>,
     ) -> Result<(), Error> {
-        let Self { source, surveyor, survey, conventions, rest } = self;
+        let Self { source, surveyor, survey, conventions, rest, .. } = self;
         conventions.settle_dates(survey, first_month).map_err(|cause| source.error(cause))?;
         if let Rest::File(chunks) = rest {
             let has_commas = survey.targets.iter().flat_map(|target| &target.kinds).any(|kinds| kinds.has_commas());

@@ -10,7 +10,10 @@
 //! fields, settles how its dates and numbers are written, and gives each chunk its least time. [`Files`] then serves
 //! the chunks in order of that time, which is therefore a watermark: no row of a file is ever late. Chunks that had to
 //! be unpacked, decoded or sorted are served from a temporary file. A pipe is read once, as [`Live`].
+//!
+//! A [`Bookmark`] says how far a source has been read, and [`resume()`] goes on from there.
 
+mod bookmark;
 mod cell;
 mod chunker;
 mod conventions;
@@ -28,6 +31,7 @@ mod numbers;
 mod options;
 mod output;
 mod peers;
+mod resume;
 mod schema;
 mod sort;
 mod source;
@@ -37,6 +41,7 @@ mod text;
 mod time_field;
 mod times;
 
+pub use bookmark::Bookmark;
 pub use dates::{ClockChange, DateOrder, is_time_format};
 pub use decode::{BadRow, Decoded, RowCounts};
 pub use encoding_rs::Encoding;
@@ -44,12 +49,13 @@ pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
 pub use format::LinePattern;
 pub use inputs::{Inputs, SourceReport};
-pub use live::{Live, Round};
+pub use live::{Live, Round, Rounds};
 pub use meter::{Meter, Reading};
 pub use numbers::DecimalMark;
 pub use options::ReadOptions;
 pub use output::{Grid, GridStyle, JsonLines, Table};
 pub use peers::Peers;
+pub use resume::resume;
 pub use schema::infer_schema;
 pub use source::SourceSpec;
 pub use text::read_text;

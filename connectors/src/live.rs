@@ -1,5 +1,9 @@
 //! A source that can be read only once. Several threads parse it, and lateness is judged row by row, in order.
 
+mod tape;
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -10,16 +14,18 @@ use epl_compiler::{Plan, Value};
 use timely_epl::Events;
 use timely_epl::data::{Batch, Column};
 
+pub(crate) use self::tape::Tape;
 use crate::Error;
-use crate::chunker::{Chunk, Chunker};
+use crate::bookmark::{Bookmark, PipeMark, Reached};
+use crate::chunker::Chunk;
 use crate::decode::{BadRow, Decoded, bad_row, decode};
 use crate::layout::Layout;
 use crate::source::Source;
 
 /// What a live source yields. The last is `End`, unless one of its threads panics.
 pub enum Round {
-    /// The next rows, and the watermark that holds after them.
-    Rows(Decoded, Micros),
+    /// The next rows, the watermark that holds after them, and how far the source has been read with them.
+    Rows(Decoded, Micros, Box<Bookmark>),
     /// The source has ended, or has failed.
     End(Result<(), Error>),
 }
@@ -28,12 +34,38 @@ pub enum Round {
 pub struct Live {
     pub(crate) source: Source,
     pub(crate) layout: Layout,
-    /// The chunks that were read to find the unit of time.
-    pub(crate) read_ahead: Vec<Chunk>,
-    pub(crate) chunker: Chunker,
+    pub(crate) tape: Tape,
     /// How far a row may be behind the latest one before it.
     pub(crate) lateness: Micros,
     pub(crate) plan: Arc<Plan>,
+    pub(crate) has_gap: bool,
+}
+
+/// A live source that is being read.
+pub struct Rounds {
+    /// Its threads wait while this is behind, and stop once it is dropped.
+    pub receiver: Receiver<Round>,
+    flow: Arc<Flow>,
+}
+
+#[derive(Default)]
+struct Flow {
+    is_stopped: AtomicBool,
+    /// The chunks that have been read and not yet sent, and one more if the tape holds rows.
+    under_way: AtomicUsize,
+}
+
+impl Rounds {
+    /// Whether [`Rounds::stop`] has been called. Its threads then end with no [`Round::End`].
+    pub fn is_stopped(&self) -> bool {
+        self.flow.is_stopped.load(Ordering::SeqCst)
+    }
+
+    /// Has it read no more. Returns whether all that it has read has been received.
+    pub fn stop(&self) -> bool {
+        self.flow.is_stopped.store(true, Ordering::SeqCst);
+        self.flow.under_way.load(Ordering::SeqCst) == 0 && self.receiver.is_empty()
+    }
 }
 
 /// The end of the latest event so far. Whoever holds it is next to send its rows.
@@ -45,23 +77,50 @@ struct Shared {
     lateness: Micros,
     plan: Arc<Plan>,
     /// The reader, and where the thread that reads next will get the baton.
-    reader: Mutex<(std::vec::IntoIter<Chunk>, Chunker, Receiver<Baton>)>,
+    reader: Mutex<(Tape, Receiver<Baton>)>,
+    flow: Arc<Flow>,
+}
+
+fn bookmark(source: &Source, mark: PipeMark) -> Bookmark {
+    Bookmark { source: source.number, name: source.name.clone(), reached: Reached::Pipe(mark) }
 }
 
 impl Live {
-    /// Starts reading. `wake` is called after each round is sent. The threads wait while the receiver is behind, and
-    /// stop once it is dropped.
-    pub fn start(self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Receiver<Round> {
-        let Live { source, layout, read_ahead, chunker, lateness, plan } = self;
+    pub(crate) fn name(&self) -> &String {
+        &self.source.name
+    }
+
+    pub(crate) fn number(&self) -> usize {
+        self.source.number
+    }
+
+    pub(crate) fn go_on_from(&mut self, saved: PipeMark) {
+        self.has_gap = !self.tape.go_on_from(saved);
+    }
+
+    /// Whether it goes on after a checkpoint and does not start over, so that what was read after that is not read again.
+    pub fn has_gap(&self) -> bool {
+        self.has_gap
+    }
+
+    /// Whether it may have events of `stream`.
+    pub fn feeds(&self, stream: StreamId) -> bool {
+        self.layout.targets.iter().any(|target| target.stream == Some(stream))
+    }
+
+    /// How far it has been read before its first round.
+    pub fn bookmark(&self) -> Bookmark {
+        bookmark(&self.source, self.tape.mark.clone())
+    }
+
+    /// Starts reading. `wake` is called after each round is sent.
+    pub fn start(self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
+        let Live { source, layout, tape, lateness, plan, .. } = self;
         let ((sender, receiver), (first_turn, baton)) = (bounded(2), bounded(1));
-        first_turn.send(None).expect("the receiver is at hand");
-        let shared = Arc::new(Shared {
-            source,
-            layout,
-            lateness,
-            plan,
-            reader: Mutex::new((read_ahead.into_iter(), chunker, baton)),
-        });
+        first_turn.send(tape.mark.latest).expect("the receiver is at hand");
+        let flow = Arc::new(Flow { under_way: usize::from(tape.holds_rows()).into(), ..Flow::default() });
+        let reader = Mutex::new((tape, baton));
+        let shared = Arc::new(Shared { source, layout, lateness, plan, reader, flow: flow.clone() });
         for _ in 0..threads {
             let (shared, sender, wake) = (shared.clone(), sender.clone(), wake.clone());
             thread::spawn(move || {
@@ -71,7 +130,7 @@ impl Live {
                 wake();
             });
         }
-        receiver
+        Rounds { receiver, flow }
     }
 }
 
@@ -79,13 +138,31 @@ impl Shared {
     /// Reads, parses and sends one chunk. Returns `None` when there is no more to do.
     fn take_turn(&self, sender: &Sender<Round>) -> Option<()> {
         let (pass_on, next_turn) = bounded(1);
-        let (chunk, turn) = {
-            let (read_ahead, chunker, turn) = &mut *self.reader.lock().ok()?;
-            (
-                read_ahead.next().map_or_else(|| chunker.next_chunk(), |chunk| Ok(Some(chunk))),
-                std::mem::replace(turn, next_turn),
-            )
+        let (chunk, mark, turn) = {
+            let (tape, turn) = &mut *self.reader.lock().ok()?;
+            let held_rows = tape.holds_rows();
+            if !held_rows && self.flow.is_stopped.load(Ordering::SeqCst) {
+                return None;
+            }
+            let chunk = tape.next_chunk();
+            self.flow
+                .under_way
+                .fetch_add(1 + usize::from(tape.holds_rows()) - usize::from(held_rows), Ordering::SeqCst);
+            (chunk, tape.mark.clone(), std::mem::replace(turn, next_turn))
         };
+        let sent = self.send(chunk, mark, turn, sender);
+        self.flow.under_way.fetch_sub(1, Ordering::SeqCst);
+        pass_on.send(sent?).ok()
+    }
+
+    /// Returns the baton, unless the source has ended.
+    fn send(
+        &self,
+        chunk: io::Result<Option<Chunk>>,
+        mark: PipeMark,
+        turn: Receiver<Baton>,
+        sender: &Sender<Round>,
+    ) -> Option<Baton> {
         let chunk = match chunk {
             Ok(Some(chunk)) => chunk,
             ended => {
@@ -106,8 +183,11 @@ impl Shared {
             decoded = self.decode_without_late_rows(&chunk, before);
         }
         let latest = before.max(decoded.counts.latest);
-        sender.send(Round::Rows(decoded, latest.map_or(Micros::MIN, |latest| latest - self.lateness))).ok()?;
-        pass_on.send(latest).ok()
+        let watermark = latest.map_or(Micros::MIN, |latest| latest - self.lateness);
+        sender
+            .send(Round::Rows(decoded, watermark, bookmark(&self.source, PipeMark { latest, ..mark }).into()))
+            .ok()?;
+        Some(latest)
     }
 
     fn decode_without_late_rows(&self, chunk: &Chunk, mut latest: Baton) -> Decoded {

@@ -6,7 +6,8 @@ use encoding_rs::Encoding;
 use epl_compiler::time::Micros;
 use jiff::tz::TimeZone;
 
-use crate::{ClockChange, DateOrder, DecimalMark, LinePattern, Meter, TimeUnit};
+use crate::{Bookmark, ClockChange, DateOrder, DecimalMark, LinePattern, Meter, TimeUnit};
+use epl_compiler::{Limit, Limits};
 
 /// How sources are read. Whatever is `None` is told from the data.
 #[derive(Clone, Debug)]
@@ -47,6 +48,10 @@ pub struct ReadOptions {
     pub threads: usize,
     /// The bytes of memory that putting files in order may take, before they are sorted on disk instead.
     pub memory: usize,
+    /// The most bytes in a row.
+    pub longest_row: usize,
+    /// Set if bookmarks will be taken, to those that the run goes on from.
+    pub bookmarks: Option<Arc<[Bookmark]>>,
     /// Where progress is shown.
     pub meter: Arc<Meter>,
 }
@@ -72,6 +77,8 @@ impl Default for ReadOptions {
             batch_rows: None,
             threads: 1,
             memory: 256 << 20,
+            longest_row: Limits::default().get(Limit::LineLength),
+            bookmarks: None,
             meter: Arc::default(),
         }
     }

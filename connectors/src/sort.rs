@@ -14,6 +14,7 @@ use epl_compiler::time::Micros;
 
 use crate::ReadOptions;
 use crate::chunker::ChunkPlace;
+use crate::format::Record;
 use crate::layout::Layout;
 use crate::source::Source;
 
@@ -82,12 +83,17 @@ pub(crate) fn bound_overlap(
 }
 
 struct Row {
-    /// The least time for a row that has none.
     end: Micros,
     line: u64,
     text: Range<u32>,
     /// Whether it may have an unclosed quote, which another row after it in the chunk could close.
     must_be_last: bool,
+}
+
+/// The time by which a row is sorted. It is the least of all for one that has none.
+pub(crate) fn end_of(layout: &Layout, record: &Record<'_>) -> Micros {
+    let Ok(Some(heading)) = layout.heading(record) else { return Micros::MIN };
+    heading.time.micros(heading.time_field.and_then(|field| layout.time_fields[field].unit))
 }
 
 fn sort_run(
@@ -100,14 +106,10 @@ fn sort_run(
     let (mut texts, mut rows) = (Vec::with_capacity(run.iter().map(|span| span.place.length).sum()), Vec::new());
     for span in run {
         layout.reader.for_each(&source.read(span.place)?, Some(layout.last_heading_slot()), |record| {
-            let heading = layout.heading(record).ok().flatten();
-            let end = heading.map(|heading| {
-                heading.time.micros(heading.time_field.and_then(|field| layout.time_fields[field].unit))
-            });
             let (start, must_be_last) = (texts.len() as u32, record.has_quotes && record.fault.is_some());
             texts.extend_from_slice(record.text);
             let text = start..texts.len() as u32;
-            rows.push(Row { end: end.unwrap_or(Micros::MIN), line: record.line, text, must_be_last });
+            rows.push(Row { end: end_of(layout, record), line: record.line, text, must_be_last });
         });
         options.meter.add(1);
     }

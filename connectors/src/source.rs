@@ -87,7 +87,8 @@ impl Source {
         };
         let changes = Arc::<Changes>::default();
         let text = text::to_utf8(raw, options.encoding, is_regular, &changes).map_err(fail)?;
-        let (mut chunker, extension) = (Chunker::new(text, changes.clone(), is_regular), spec.stem_and_extension().1);
+        let (mut chunker, extension) =
+            (Chunker::new(text, changes.clone(), is_regular, options), spec.stem_and_extension().1);
         let (format, note) = Format::detect(&mut chunker, &extension, options, expected).map_err(fail)?;
         chunker.frame_as(&format, options.batch_rows);
         let regular_path = is_regular.then(|| path.to_owned());

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use crate::Limit;
+
 /// One file of a program.
 #[derive(Clone, Debug)]
 pub struct Source {
@@ -44,6 +46,8 @@ impl Span {
 pub(crate) struct Diagnostic {
     span: Span,
     is_error: bool,
+    /// Whether it is about a limit, and does not yet name the query that has passed it.
+    lacks_query: bool,
     message: String,
     label: String,
     related: Vec<(Span, String)>,
@@ -53,7 +57,8 @@ pub(crate) struct Diagnostic {
 impl Diagnostic {
     pub fn error(span: Span, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { span, is_error: true, message, label: String::new(), related: Vec::new(), help: Vec::new() }
+        let (label, related, help) = Default::default();
+        Self { span, is_error: true, lacks_query: false, message, label, related, help }
     }
 
     pub fn warning(span: Span, message: impl Into<String>) -> Self {
@@ -63,6 +68,19 @@ impl Diagnostic {
     /// An error for a second definition of a name, which points at both.
     pub fn duplicate(what: &str, name: &str, second: Span, first: Span) -> Self {
         Self::error(second, format!("{what} `{name}` is defined twice")).related(first, "first defined here")
+    }
+
+    /// An error for passing a limit. One that is fixed is `None`.
+    pub fn past(limit: Option<Limit>, span: Span, message: impl Into<String>) -> Self {
+        Self { lacks_query: true, help: Vec::from_iter(limit.map(Limit::advice)), ..Self::error(span, message) }
+    }
+
+    /// Has an error for passing a limit name its query, if `name_at` knows it.
+    pub fn with_query<'a>(mut self, name_at: impl FnOnce(Span) -> Option<&'a str>) -> Self {
+        if let Some(name) = self.lacks_query.then(|| name_at(self.span)).flatten() {
+            (self.message, self.lacks_query) = (format!("query `{name}`: {}", self.message), false);
+        }
+        self
     }
 
     pub fn label(mut self, label: impl Into<String>) -> Self {

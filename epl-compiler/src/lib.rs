@@ -31,7 +31,9 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use diagnostic::Diagnostic;
 pub use diagnostic::{Diagnostics, Source, nearest_name};
+pub use limits::{Limit, Limits};
 pub use plan::Plan;
 pub use scalar::Functions;
 pub use value::{Type, Value};
@@ -51,6 +53,8 @@ pub struct Options {
     pub observed: BTreeMap<String, Observed>,
     /// Whether the events of a stream that has not been observed may start before they end.
     pub assumes_intervals: bool,
+    /// How large the program, and the state of its queries, may be.
+    pub limits: Limits,
 }
 
 /// What a look at its data found out about an input stream.
@@ -83,11 +87,14 @@ pub fn compile(text: &str) -> Result<Program, Diagnostics> {
 /// Compiles several files as one program.
 pub fn compile_with(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
     let mut problems = Vec::new();
-    let statements = syntax::parse(&mut sources, &mut problems);
+    let (statements, outlines) = syntax::parse(&mut sources, &options.limits, &mut problems);
     let sources: Arc<[Source]> = sources.into();
-    let check = |problems: &Vec<_>| Diagnostics::new(sources.clone(), problems.clone()).into_result();
+    let check = |problems: &Vec<Diagnostic>| {
+        let named = problems.iter().map(|problem| problem.clone().with_query(|span| outlines.query_name(span)));
+        Diagnostics::new(sources.clone(), named.collect()).into_result()
+    };
     let parsed_whole = check(&problems).is_ok();
-    let program = analyze::analyze(&statements, &sources, options, parsed_whole, &mut problems);
+    let program = analyze::analyze((&statements, &outlines), &sources, options, parsed_whole, &mut problems);
     check(&problems)?;
     let plan = Arc::new(planner::plan(program, options, &mut problems));
     Ok(Program { plan, warnings: check(&problems)? })

@@ -1,14 +1,15 @@
 //! Runs a plan on the calling thread, with no dataflow.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use epl_compiler::Plan;
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
 
+use crate::data::Position;
 use crate::kernel::BEGINNING;
 use crate::notice::Notice;
-use crate::stage::{Clock, Events, Matches, Outbox, Stage, StageSnapshot, Until, Worker};
+use crate::snapshot::{Began, Label, RestoreError, Resume, Share, Snapshot, labels};
+use crate::stage::{Clock, Events, Matches, Outbox, Packet, Stage, Until, Worker};
 
 const ONLY_WORKER: Worker = Worker { index: 0, peers: 1 };
 
@@ -19,61 +20,56 @@ pub struct Engine {
     stages: Vec<Stage>,
     clock: Clock,
     watermark: Micros,
+    has_finished: bool,
     outbox: Outbox,
-}
-
-/// The state of an [`Engine`], which serde can store.
-#[derive(Serialize, Deserialize)]
-pub struct Snapshot {
-    /// The text of the plan that the state belongs to.
-    plan: String,
-    state: State,
-}
-
-#[derive(Serialize, Deserialize)]
-struct State {
-    until: Until,
-    clock: Clock,
-    watermark: Micros,
-    stages: Vec<StageSnapshot>,
-}
-
-/// Why a [`Snapshot`] could not be restored.
-#[derive(Debug, thiserror::Error)]
-pub enum RestoreError {
-    /// It was taken with another plan.
-    #[error("the snapshot belongs to a different program")]
-    OtherPlan,
-    /// Its contents do not decode.
-    #[error("the snapshot is damaged: {0}")]
-    Damaged(String),
+    began: Began,
+    labels: OnceLock<Arc<[Label]>>,
 }
 
 impl Engine {
     /// An engine that has seen no events.
     pub fn new(plan: Arc<Plan>, until: Until) -> Self {
         let stages = (0..plan.stages.len()).map(|index| Stage::new(plan.clone(), index, ONLY_WORKER)).collect();
-        Self { plan, until, stages, clock: Clock::new(until), watermark: BEGINNING, outbox: Outbox::default() }
+        Self::of_stages(plan, until, stages)
+    }
+
+    fn of_stages(plan: Arc<Plan>, until: Until, stages: Vec<Stage>) -> Self {
+        let (has_finished, outbox, began, labels) = Default::default();
+        Self {
+            plan,
+            until,
+            stages,
+            clock: Clock::new(until),
+            watermark: BEGINNING,
+            has_finished,
+            outbox,
+            began,
+            labels,
+        }
     }
 
     /// Takes events, in any order. Those behind the watermark are rejected.
     pub fn push(&mut self, events: &Events) {
-        let seen = events.admit(&self.plan, ONLY_WORKER, (self.watermark, self.until.latest()), &mut self.outbox);
+        let watermark = if self.has_finished { -BEGINNING } else { self.watermark };
+        let seen = events.admit(&self.plan, ONLY_WORKER, (watermark, self.until.latest()), &mut self.outbox);
         seen.into_iter().for_each(|seen| self.clock.observe(seen));
         self.deliver();
     }
 
     /// Promises that no event that ends before `watermark` is still to come, and makes the rows that this settles.
     pub fn advance(&mut self, watermark: Micros) {
-        self.watermark = self.watermark.max(watermark);
-        self.run(Some(self.watermark));
+        if !self.has_finished {
+            self.watermark = self.watermark.max(watermark);
+            self.run(Some(self.watermark));
+        }
     }
 
     /// Ends the input. The clock goes on to where it stops, and every later event is rejected.
     pub fn finish(&mut self) {
-        self.run(None);
-        self.watermark = -BEGINNING;
-        std::mem::take(&mut self.stages).iter_mut().for_each(|stage| stage.finish(&mut self.outbox));
+        if !std::mem::replace(&mut self.has_finished, true) {
+            self.run(None);
+            self.stages.iter_mut().for_each(|stage| stage.finish(&mut self.outbox));
+        }
     }
 
     fn run(&mut self, watermark: Option<Micros>) {
@@ -85,8 +81,13 @@ impl Engine {
     }
 
     fn deliver(&mut self) {
-        for packet in self.outbox.packets.drain(..) {
-            self.stages[self.plan.nodes[self.plan.feeds[packet.feed].node].stage].receive(packet.feed, packet.events);
+        let mut packets = std::mem::take(&mut self.outbox.packets);
+        for Packet { feed, events, .. } in packets.drain(..) {
+            self.stages[self.plan.nodes[self.plan.feeds[feed].node].stage].receive(feed, events, &mut self.outbox);
+        }
+        self.outbox.packets = packets;
+        if self.stages.iter().any(Stage::has_stopped) {
+            self.stages.iter_mut().for_each(Stage::stop);
         }
     }
 
@@ -100,29 +101,37 @@ impl Engine {
         self.outbox.take_notices()
     }
 
-    /// The engine's state, without the rows and notices that have not been taken.
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot { plan: self.plan.to_string(), state: self.state() }
+    /// The engine's state, without the rows and notices that have not been taken. There is none once a query has
+    /// passed the limit on state, which [`Notice::Stopped`] tells of.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        let counts = self.stages.iter().flat_map(Stage::save_counts).collect();
+        let labels = self.labels.get_or_init(|| labels(&self.plan, &self.began).into()).clone();
+        Some(Snapshot { labels, share: Share { counts, ..self.share()? } })
     }
 
-    fn state(&self) -> State {
-        let stages = self.stages.iter().map(Stage::snapshot).collect();
-        State { until: self.until, clock: self.clock.clone(), watermark: self.watermark, stages }
+    fn share(&self) -> Option<Share> {
+        let records = self.stages.iter().flat_map(|stage| stage.save(&self.clock)).collect();
+        let share = Share { clock: Some(self.clock.save(self.watermark)), records, ..Share::default() };
+        Some(share).filter(|_| !self.stages.iter().any(Stage::has_stopped))
     }
 
-    /// An engine that goes on as the one that `snapshot` was taken of would have.
-    pub fn restore(plan: Arc<Plan>, snapshot: Snapshot) -> Result<Self, RestoreError> {
-        if snapshot.plan != plan.to_string() {
-            return Err(RestoreError::OtherPlan);
+    /// An engine that goes on from a snapshot, which may be of a dataflow with any number of workers.
+    pub fn resume(resume: &Resume, until: Until) -> Result<Self, RestoreError> {
+        if !resume.unordered.is_empty() {
+            return Err(RestoreError::OfTypedDataflow);
         }
-        Self::from_state(plan, snapshot.state).map_err(|error| RestoreError::Damaged(error.to_string()))
+        let stages = (0..resume.plan.stages.len()).map(|index| Stage::restore(resume, index, ONLY_WORKER));
+        Ok(Self {
+            clock: Clock::restore(until, resume.clock),
+            watermark: resume.clock.watermark,
+            began: resume.began.clone(),
+            ..Self::of_stages(resume.plan.clone(), until, stages.collect::<Result<_, _>>()?)
+        })
     }
 
-    fn from_state(plan: Arc<Plan>, state: State) -> postcard::Result<Self> {
-        let mut engine = Self { clock: state.clock, watermark: state.watermark, ..Self::new(plan, state.until) };
-        engine.stages.truncate(state.stages.len());
-        engine.stages.iter_mut().zip(state.stages).try_for_each(|(stage, saved)| stage.restore(saved))?;
-        Ok(engine)
+    /// The greatest position among the input events that are waiting.
+    pub(crate) fn last_position(&self) -> Option<Position> {
+        self.stages.iter().filter_map(Stage::last_position).max()
     }
 }
 
@@ -140,10 +149,16 @@ impl Engine {
 
     /// The state, as bytes. Two engines with the same bytes go on alike.
     pub(crate) fn save(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.state()).expect("a state is plain data")
+        postcard::to_stdvec(&self.share()).expect("a state is plain data")
     }
 
     pub(crate) fn load(plan: Arc<Plan>, saved: &[u8]) -> Self {
-        postcard::from_bytes(saved).and_then(|state| Self::from_state(plan, state)).expect("`save` made these bytes")
+        let Some(share) = postcard::from_bytes(saved).expect("`save` made these bytes") else {
+            let mut engine = Self::new(plan, Until::LastEvent);
+            engine.stages.iter_mut().for_each(Stage::stop);
+            return engine;
+        };
+        let engine = Resume::of_same_plan(&plan, share).and_then(|resume| Self::resume(&resume, Until::LastEvent).ok());
+        engine.expect("`save` made these bytes")
     }
 }

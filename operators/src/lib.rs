@@ -38,7 +38,8 @@
 //! |---|---|
 //! | match in a stream of your own types | [`Epl`], with a [`Pace`] |
 //! | match in column batches | [`RunPlan`] |
-//! | match with no dataflow | [`Matcher`], or [`Engine`] for column batches and snapshots |
+//! | match with no dataflow | [`Matcher`], or [`Engine`] for column batches |
+//! | save state, and go on from it with other workers or queries | [`Request`], [`Snapshot`] and [`Resume`] |
 //! | reorder, deduplicate, delay or tick, with no query | [`EventTime`] |
 //! | get rows as a collection, or look one up | `Outputs::collection`, `EplBuilder::table` |
 //! | take events back, and have matches corrected | `Revisable` |
@@ -51,6 +52,7 @@
 //! - [`data`]: typed columns, batches, and event order;
 //! - `eval`, `aggregate` and `kernel`, which know nothing of timely;
 //! - `stage`, which runs kernels by the clock, and `engine`, which runs stages on one thread;
+//! - `snapshot`, the stored form of what those hold;
 //! - `rows`, which converts the host's types through serde;
 //! - `dataflow`, which renders a plan as timely operators;
 //! - `timed`, `typed` and `differential`, which attach those to the host's streams and collections.
@@ -66,23 +68,26 @@ mod kernel;
 mod matcher;
 mod notice;
 mod rows;
+mod snapshot;
 mod stage;
 mod timed;
 mod typed;
 
-pub use dataflow::{CODEC, Merger, Ordered, Outputs, Pace, Progress, RunPlan, Watermark};
+pub use dataflow::{CODEC, Merger, Ordered, Outputs, Pace, Progress, Recovery, Request, RunPlan, Taken, Watermark};
 #[cfg(feature = "differential")]
 pub use differential::{Revisable, RevisableBuilder, Revised};
 #[cfg(feature = "differential")]
 pub use differential_dataflow;
-pub use engine::{Engine, RestoreError, Snapshot};
+pub use engine::Engine;
 pub use epl_compiler::time::TimeUnit;
 pub use epl_compiler::{
-    Diagnostics, Functions, Observed, Options, Plan, Program, Source, Type, Value, compile, compile_with, plan, time,
+    Diagnostics, Functions, Limit, Limits, Observed, Options, Plan, Program, Source, Type, Value, compile,
+    compile_with, plan, time,
 };
 pub use matcher::Matcher;
 pub use notice::{Failure, Notice, Rejection, Tally};
 pub use rows::{Error, Row, Target};
+pub use snapshot::{RestoreError, Resume, Seal, SealError, Snapshot};
 pub use stage::{Events, Matches, Until};
 pub use timed::{EventTime, InTime};
 pub use timely;

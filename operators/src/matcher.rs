@@ -7,17 +7,18 @@ use epl_compiler::time::{Micros, format_duration};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data::Batch;
+use crate::data::{Batch, Position};
 use crate::engine::Engine;
 use crate::notice::{Failure, Notice};
 use crate::rows::{Decoder, Encoder, Error, Reading, Router, Target};
+use crate::snapshot::{RestoreError, Resume, Snapshot};
 use crate::stage::{Events, Until};
 
 /// Runs a plan on the calling thread: send events, advance the clock, take rows.
 ///
 /// Times are microseconds. Events of one time are in the order in which they were sent. Rows and failures are kept
 /// until they are taken, so compile with [`Options::only`](crate::Options::only) if some queries are not wanted.
-/// [`Engine`] does the same for column batches, and has snapshots.
+/// [`Engine`] does the same for column batches.
 ///
 /// ```
 /// use timely_epl::time::SECOND;
@@ -55,6 +56,20 @@ impl Matcher {
             rows: vec![Vec::new(); plan.queries.len()],
             failures: Vec::new(),
         }
+    }
+
+    /// A matcher that goes on from a snapshot.
+    pub fn resume(resume: &Resume, until: Until) -> Result<Self, RestoreError> {
+        let engine = Engine::resume(resume, until)?;
+        let sent = engine.last_position().map_or(0, Position::bits);
+        Ok(Self { engine, sent, watermark: resume.watermark(), ..Self::new(&resume.plan, until) })
+    }
+
+    /// Its state, with every event that has been sent, and without the rows and failures that have not been taken.
+    /// There is none once a query has passed the limit on state, which a failure tells of.
+    pub fn snapshot(&mut self) -> Option<Snapshot> {
+        self.run(self.watermark, |_| {});
+        self.engine.snapshot()
     }
 
     /// Takes an event of `stream`, or an update of a table. It fails if it is late, or does not fit the stream.

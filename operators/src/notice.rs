@@ -15,13 +15,16 @@ use crate::data::{Place, Position};
 pub enum Notice {
     /// An event or a row was dropped.
     Rejected(Rejection),
+    /// A query has passed the limit on state. It makes no more rows and neither do some others, so what comes after
+    /// this is incomplete, though not wrong. No snapshot follows.
+    Stopped(Rejection),
     /// What one node did on one worker. Each is sent once, when the input has ended.
     Tally(Tally),
 }
 
 impl Notice {
     pub(crate) fn into_rejection(self) -> Option<Rejection> {
-        if let Self::Rejected(rejection) = self { Some(rejection) } else { None }
+        if let Self::Rejected(rejection) | Self::Stopped(rejection) = self { Some(rejection) } else { None }
     }
 
     /// The rejections among `notices`, each once, although an event that two aliases read fails in both.
@@ -109,6 +112,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Adds the counts of `other`, which is of the same node.
+    pub fn absorb(&mut self, other: &Tally) {
+        (self.events, self.rows) = (self.events + other.events, self.rows + other.rows);
+        other.printed.iter().for_each(|(&query, rows)| *self.printed.entry(query).or_default() += rows);
+        other.traps.iter().for_each(|(&trap, &count)| self.count_trap(trap, count));
+        self.add_pending(other.pending_timeouts as usize, other.pending_until);
+        self.has_open_window |= other.has_open_window;
+    }
+
     pub(crate) fn count_trap(&mut self, trap: Trap, count: u64) {
         if count > 0 {
             *self.traps.entry(trap).or_default() += count;

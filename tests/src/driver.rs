@@ -6,7 +6,7 @@ use epl_connectors::JsonLines;
 use serde_json::Value as Json;
 use timely_epl::data::{Batch, Column, Position};
 use timely_epl::time::Micros;
-use timely_epl::{Engine, Events, Notice, Observed, Options, Plan, Source, Until, Value};
+use timely_epl::{Engine, Events, Notice, Observed, Options, Plan, Resume, Snapshot, Source, Until, Value};
 
 use crate::case::micros;
 use crate::rows::end_time;
@@ -16,6 +16,7 @@ pub struct Driver {
     /// The engine.
     pub engine: Engine,
     plan: Arc<Plan>,
+    until: Until,
     lines: u64,
     rows: Vec<Json>,
 }
@@ -50,7 +51,7 @@ impl Driver {
         options.observed.extend(intervals.iter().map(|&stream| (stream.into(), observed.clone())));
         let compiled = timely_epl::compile_with(vec![Source::new("program", program)], &options);
         let plan = compiled.unwrap_or_else(|errors| panic!("{errors}")).plan;
-        Self { engine: Engine::new(plan.clone(), until), plan, lines: 0, rows: Vec::new() }
+        Self { engine: Engine::new(plan.clone(), until), plan, until, lines: 0, rows: Vec::new() }
     }
 
     /// Pushes an event, and gives its end.
@@ -62,14 +63,15 @@ impl Driver {
 
     /// The engine's state, as bytes.
     pub fn snapshot(&self) -> Vec<u8> {
-        postcard::to_stdvec(&self.engine.snapshot()).expect("a snapshot can be stored")
+        self.engine.snapshot().expect("the engine has not stopped").to_bytes()
     }
 
     /// Replaces the engine by one that is restored from its snapshot.
     pub fn restart(&mut self) {
         self.take_rows();
-        let snapshot = postcard::from_bytes(&self.snapshot()).expect("a snapshot can be read");
-        self.engine = Engine::restore(self.plan.clone(), snapshot).expect("a snapshot can be restored");
+        let snapshot = Snapshot::from_bytes(&self.snapshot()).expect("a snapshot can be read");
+        let resume = Resume::new(&self.plan, snapshot).expect("a snapshot fits its plan");
+        self.engine = Engine::resume(&resume, self.until).expect("a snapshot can be restored");
     }
 
     fn take_rows(&mut self) {

@@ -44,6 +44,11 @@ fn patience(text: &str) -> Result<Duration, String> {
 }
 
 impl ClusterArgs {
+    /// Whether this is process 0, or the only one.
+    pub fn is_first(&self) -> bool {
+        self.process.unwrap_or(0) == 0
+    }
+
     /// Connects to the other processes, if there are any, and checks that they have been given the same job.
     pub fn join(&self, job: &Job, draft: &Plan, until: Until, reading: &ReadOptions) -> Result<Option<Cluster>> {
         let (index, count) = (usize::from(self.process.unwrap_or(0)), self.processes.unwrap_or(1));
@@ -100,8 +105,8 @@ impl ClusterArgs {
         };
         Destinations {
             outputs: destinations.outputs.iter().map(|(query, path)| (query.clone(), own(path))).collect(),
-            format: destinations.format,
             rejects: destinations.rejects.as_ref().map(own),
+            ..*destinations
         }
     }
 }

@@ -40,7 +40,7 @@ impl Cluster {
     }
 
     /// Fails unless every process has the same `value`. `difference` says what one that does not has.
-    fn agree(&self, difference: &str, value: impl Serialize) -> Result<()> {
+    pub fn agree(&self, difference: &str, value: impl Serialize) -> Result<()> {
         let digest = blake3::hash(&serde_json::to_vec(&value)?).as_bytes().to_vec();
         match self.gather(digest.clone())?.iter().position(|theirs| *theirs != digest) {
             Some(process) => bail!("process {process} has {difference}"),

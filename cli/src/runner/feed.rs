@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
-use crossbeam_channel::{Receiver, TryRecvError};
-use epl_connectors::{Decoded, Error, Files, Round};
+use crossbeam_channel::TryRecvError;
+use epl_connectors::{Decoded, Error, Files, Round, Rounds};
 use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely_epl::time::Micros;
 use timely_epl::{Events, Progress};
 
 use super::Intake;
+use super::keeper::{Portion, Receipt};
+use super::wiring::News;
 use crate::problems::Problem;
 
 /// The rounds that each worker may have in the dataflow at once.
@@ -22,6 +24,11 @@ pub(crate) trait Chunks: Send + Sync {
     /// No event of this chunk, or of a later one, ends before this.
     fn least_time(&self, chunk: usize) -> Micros;
     fn load(&self, chunk: usize) -> Result<Decoded, Error>;
+
+    /// Whether an earlier run has read it.
+    fn is_spent(&self, _chunk: usize) -> bool {
+        false
+    }
 }
 
 impl Chunks for Files {
@@ -36,25 +43,34 @@ impl Chunks for Files {
     fn load(&self, chunk: usize) -> Result<Decoded, Error> {
         self.load(chunk)
     }
+
+    fn is_spent(&self, chunk: usize) -> bool {
+        self.is_spent(chunk)
+    }
 }
 
 /// The dataflow's inputs for one source.
 #[derive(Default)]
 pub(super) struct Inlet {
     pub events: InputHandleVec<Progress, Events>,
-    pub problems: InputHandleVec<Progress, (Progress, Problem)>,
+    pub news: InputHandleVec<Progress, News>,
+    /// Whether checkpoints are taken.
+    pub sends_receipts: bool,
 }
 
 impl Inlet {
     /// Sends a chunk. Its bad rows are reported when progress has passed `at`.
-    fn send(&mut self, mut decoded: Decoded, at: Progress) {
+    fn send(&mut self, mut decoded: Decoded, at: Progress, portion: Portion, intake: &mut Intake) {
+        intake.add(&decoded);
+        let receipt = self.sends_receipts.then(|| News::Receipt(Receipt { portion, intake: intake.part(&decoded) }));
         self.events.send_batch(&mut decoded.events);
-        self.problems.send_batch(&mut decoded.bad_rows.into_iter().map(|row| (at, Problem::Input(row))).collect());
+        let problems = decoded.bad_rows.into_iter().map(|row| News::Problem(at, Problem::of_row(row)));
+        self.news.send_batch(&mut problems.chain(receipt).collect());
     }
 
     fn advance_to(&mut self, time: Progress) {
         self.events.advance_to(time);
-        self.problems.advance_to(time);
+        self.news.advance_to(time);
     }
 }
 
@@ -78,6 +94,11 @@ pub(super) enum Poll {
 
 pub(super) trait Feed {
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll>;
+
+    /// In place of `poll`, once the run is suspended: it sends what it could not read again, and ends.
+    fn drain(&mut self, _intake: &mut Intake) -> Result<Poll> {
+        Ok(Poll::Ended)
+    }
 }
 
 /// Hands out chunks to whichever worker is free. The processes of a cluster take turns at the chunks.
@@ -116,7 +137,8 @@ impl Dealer {
     /// Takes the next chunk, and moves `inlet` on to it. `latest_event` is that of the chunk just loaded.
     fn claim(&self, latest_event: Option<Micros>, inlet: &mut Inlet) -> Option<Claim> {
         let mut state = self.state.lock().ok()?;
-        let chunk = Some(state.next).filter(|&chunk| chunk < self.chunks.count())?;
+        let chunk =
+            (state.next..self.chunks.count()).step_by(self.processes).find(|&chunk| !self.chunks.is_spent(chunk))?;
         (state.next, state.latest_event) = (chunk + self.processes, state.latest_event.max(latest_event));
         // The rows that gave a chunk its least time may turn out to be bad, and must not have moved the clock.
         let watermark = self.chunks.least_time(chunk).min(state.latest_event.map_or(Micros::MIN, |latest| latest + 1));
@@ -145,16 +167,16 @@ impl Feed for ChunkFeed {
             return Ok(Poll::Waiting);
         }
         let decoded = self.dealer.chunks.load(chunk)?;
-        intake.add(&decoded);
         let latest_event = decoded.counts.latest;
-        self.inlet.send(decoded, Progress { watermark: self.dealer.chunks.least_time(chunk), round: chunk as u64 });
+        let at = Progress { watermark: self.dealer.chunks.least_time(chunk), round: chunk as u64 };
+        self.inlet.send(decoded, at, Portion::Chunk(chunk), intake);
         self.claim = self.dealer.claim(latest_event, &mut self.inlet);
         Ok(Poll::Sent)
     }
 }
 
 pub(super) struct LiveFeed {
-    rounds: Receiver<Round>,
+    rounds: Rounds,
     inlet: Inlet,
     window: Window,
     width: usize,
@@ -164,7 +186,7 @@ pub(super) struct LiveFeed {
 }
 
 impl LiveFeed {
-    pub fn new(rounds: Receiver<Round>, inlet: Inlet, dealer: &Dealer) -> Self {
+    pub fn new(rounds: Rounds, inlet: Inlet, dealer: &Dealer) -> Self {
         Self {
             rounds,
             inlet,
@@ -174,21 +196,13 @@ impl LiveFeed {
             latest_used: dealer.latest_used,
         }
     }
-}
 
-impl Feed for LiveFeed {
-    fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll> {
-        let now = *self.inlet.events.time();
-        if now.watermark > self.latest_used {
-            return Ok(Poll::Ended);
-        } else if self.wait_for.is_some_and(|time| output.less_than(&time)) {
-            return Ok(Poll::Waiting);
-        }
-        match self.rounds.try_recv() {
-            Ok(Round::Rows(decoded, watermark)) => {
-                intake.add(&decoded);
+    fn receive(&mut self, intake: &mut Intake) -> Result<Poll> {
+        match self.rounds.receiver.try_recv() {
+            Ok(Round::Rows(decoded, watermark, bookmark)) => {
+                let now = *self.inlet.events.time();
                 intake.add_live_types(&decoded);
-                self.inlet.send(decoded, now);
+                self.inlet.send(decoded, now, Portion::Live(*bookmark), intake);
                 let next = Progress { watermark, round: now.round + 1 };
                 self.inlet.advance_to(next);
                 self.wait_for = self.window.open(next, self.width);
@@ -196,7 +210,24 @@ impl Feed for LiveFeed {
             }
             Ok(Round::End(end)) => Ok(end.map(|()| Poll::Ended)?),
             Err(TryRecvError::Empty) => Ok(Poll::Waiting),
+            Err(TryRecvError::Disconnected) if self.rounds.is_stopped() => Ok(Poll::Ended),
             Err(TryRecvError::Disconnected) => bail!("internal error: a thread that reads the input has stopped"),
         }
+    }
+}
+
+impl Feed for LiveFeed {
+    fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll> {
+        if self.inlet.events.time().watermark > self.latest_used {
+            Ok(Poll::Ended)
+        } else if self.wait_for.is_some_and(|time| output.less_than(&time)) {
+            Ok(Poll::Waiting)
+        } else {
+            self.receive(intake)
+        }
+    }
+
+    fn drain(&mut self, intake: &mut Intake) -> Result<Poll> {
+        if self.rounds.stop() { Ok(Poll::Ended) } else { self.receive(intake) }
     }
 }

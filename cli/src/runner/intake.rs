@@ -18,10 +18,46 @@ pub(crate) struct Intake {
     live_types: BTreeMap<StreamId, Vec<Vec<Type>>>,
 }
 
+/// What a checkpoint has of it.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct SavedIntake {
+    /// By the stream's name.
+    read: Vec<(String, u64)>,
+    unread: (u64, Option<String>),
+    passed_over: u64,
+    /// The end of the latest event.
+    pub latest: Option<Micros>,
+    grain: Micros,
+}
+
 impl Intake {
     pub fn new(plan: &Plan) -> Self {
         let shortest_span = plan.queries.iter().filter_map(|query| query.needs_span).min().unwrap_or(Micros::MAX);
         Self { counts: RowCounts::default(), grain: DAY, shortest_span, live_types: BTreeMap::new() }
+    }
+
+    pub fn save(&self, plan: &Plan) -> SavedIntake {
+        let RowCounts { ref read, unread, ref unread_example, passed_over, latest } = self.counts;
+        let read = read.iter().map(|(&stream, &count)| (plan.streams[stream].name.clone(), count)).collect();
+        let grain = if self.grain > self.shortest_span { self.grain } else { 0 };
+        SavedIntake { read, unread: (unread, unread_example.clone()), passed_over, latest, grain }
+    }
+
+    pub fn restore(&mut self, saved: SavedIntake, plan: &Plan) {
+        let SavedIntake { read, unread: (unread, unread_example), passed_over, latest, grain } = saved;
+        (self.counts, self.grain) =
+            (RowCounts { read: BTreeMap::new(), unread, unread_example, passed_over, latest }, grain);
+        for (name, count) in read {
+            match plan.input(&name) {
+                Some(stream) => _ = self.counts.read.insert(stream, count),
+                None => self.counts.unread += count,
+            }
+        }
+    }
+
+    /// The part of it that comes from one chunk, which has been added.
+    pub fn part(&self, decoded: &Decoded) -> Self {
+        Self { counts: decoded.counts.clone(), live_types: BTreeMap::new(), ..*self }
     }
 
     pub fn rows(&self) -> u64 {

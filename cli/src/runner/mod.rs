@@ -3,32 +3,34 @@
 //! Every worker parses, matches and formats. The first of each process also merges and writes that process's rows,
 //! and learns the problems and counts of the whole run. A failure on any worker stops all.
 
+mod control;
 mod feed;
 mod intake;
+mod keeper;
+mod wiring;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use epl_compiler::panic_message;
 use epl_connectors::{Live, Peers};
-use timely::ExchangeData;
-use timely::dataflow::channels::pact::Pipeline;
-use timely::dataflow::operators::vec::Map;
-use timely::dataflow::operators::{Concat, Concatenate, Exchange, Inspect, Operator, Probe};
-use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
+use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely::worker::Worker;
-use timely_epl::data::Batch;
-use timely_epl::{Notice, Plan, Progress, RunPlan, Tally, Until};
+use timely_epl::{Plan, Progress, Request, Resume, Tally, Until};
 
+use self::control::Control;
 pub(crate) use self::feed::Chunks;
 use self::feed::{ChunkFeed, Dealer, Feed, Inlet, LiveFeed, Poll};
-pub(crate) use self::intake::Intake;
+pub(crate) use self::intake::{Intake, SavedIntake};
+pub(crate) use self::keeper::{Keeper, Outset};
+use crate::checkpoint::Signals;
 use crate::cluster::Cluster;
-use crate::problems::{Problem, Problems};
-use crate::sinks::Sinks;
+use crate::problems::Problems;
+use crate::sinks::{Formats, Sinks};
 
 pub(crate) struct Run {
     pub plan: Arc<Plan>,
@@ -37,15 +39,26 @@ pub(crate) struct Run {
     pub chunks: Arc<dyn Chunks>,
     pub live: Vec<Live>,
     /// If there are none, rows are built and dropped.
+    pub formats: Option<Arc<Formats>>,
     pub sinks: Option<Sinks>,
+    /// Whether process 0 writes the rows of all.
+    pub has_one_writer: bool,
     pub problems: Problems,
     pub cluster: Option<Cluster>,
+    /// What earlier runs have read, and the state that they have left.
+    pub intake: Intake,
+    pub resume: Option<Resume>,
+    /// If checkpoints are taken, every process has signals, and process 0 has the keeper.
+    pub signals: Option<Signals>,
+    pub keeper: Option<Keeper>,
 }
 
 pub(crate) struct Outcome {
     pub intake: Intake,
     pub tallies: Vec<Tally>,
     pub problems: Problems,
+    /// Whether a signal stopped it before the end of its input.
+    pub is_suspended: bool,
 }
 
 /// What the workers of a run share.
@@ -58,13 +71,21 @@ struct Shared {
     dealer: Arc<Dealer>,
     /// Each is taken by the worker that reads it.
     live: Vec<Mutex<Option<Live>>>,
+    /// One for each worker, so that it is freed when the last has started.
+    resumes: Mutex<Vec<Arc<Resume>>>,
+    formats: Option<Arc<Formats>>,
     sinks: Option<Mutex<Sinks>>,
+    has_one_writer: bool,
+    signals: Option<Signals>,
+    keeper: Option<Mutex<Keeper>>,
+    is_suspended: AtomicBool,
+    suspended_at: Mutex<Option<Progress>>,
     problems: Mutex<Problems>,
     tallies: Mutex<Vec<Tally>>,
     intake: Mutex<Intake>,
     has_failed: AtomicBool,
     failure: Mutex<Option<Error>>,
-    threads: Mutex<Vec<Thread>>,
+    threads: Arc<Mutex<Vec<Thread>>>,
 }
 
 /// After a panic the run is being abandoned, so what a lock guards no longer matters.
@@ -72,24 +93,61 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn frontier(probe: &ProbeHandle<Progress>) -> Option<Progress> {
+    probe.with_frontier(|frontier| frontier.first().copied())
+}
+
 impl Run {
+    /// A run of one process that only reads `chunks`, and writes no rows.
+    pub fn new(plan: Arc<Plan>, (workers, until): (usize, Until), chunks: Arc<dyn Chunks>, problems: Problems) -> Self {
+        let (live, formats, sinks, has_one_writer, cluster, resume, signals, keeper) = Default::default();
+        let intake = Intake::new(&plan);
+        Self {
+            plan,
+            workers,
+            until,
+            chunks,
+            live,
+            formats,
+            sinks,
+            has_one_writer,
+            problems,
+            cluster,
+            intake,
+            resume,
+            signals,
+            keeper,
+        }
+    }
+
     pub fn execute(self) -> Result<Outcome> {
         let share = self.cluster.as_ref().map_or((0, 1), |cluster| (cluster.index(), cluster.count()));
         let shared = Arc::new(Shared {
             dealer: Arc::new(Dealer::new(self.chunks, self.workers, share, self.until.latest())),
             workers: self.workers,
             cluster: self.cluster,
-            intake: Mutex::new(Intake::new(&self.plan)),
+            intake: Mutex::new(self.intake),
             plan: self.plan,
             until: self.until,
             live: self.live.into_iter().map(|live| Mutex::new(Some(live))).collect(),
+            resumes: Mutex::new(self.resume.map(Arc::new).map_or(Vec::new(), |resume| vec![resume; self.workers])),
+            formats: self.formats,
             sinks: self.sinks.map(Mutex::new),
+            has_one_writer: self.has_one_writer,
+            signals: self.signals,
+            keeper: self.keeper.map(Mutex::new),
+            is_suspended: AtomicBool::new(false),
+            suspended_at: Mutex::default(),
             problems: Mutex::new(self.problems),
             tallies: Mutex::default(),
             has_failed: AtomicBool::new(false),
             failure: Mutex::default(),
-            threads: Mutex::default(),
+            threads: Arc::default(),
         });
+        if let Some(signals) = &shared.signals {
+            let threads = shared.threads.clone();
+            signals.begin_run(move || lock(&threads).iter().for_each(Thread::unpark));
+        }
         let for_workers = shared.clone();
         let work = move |worker: &mut Worker| for_workers.run_guarded(worker);
         let ends = if let Some(cluster) = &shared.cluster {
@@ -106,11 +164,18 @@ impl Run {
             return Err(failure);
         }
         ends.into_iter().collect::<Result<(), _>>().map_err(Error::msg)?;
-        shared.sinks.iter().try_for_each(|sinks| lock(sinks).finish())?;
+        let is_suspended = shared.is_suspended.load(Ordering::SeqCst);
+        if let Some(sinks) = &shared.sinks {
+            let (mut sinks, problems) = (lock(sinks), lock(&shared.problems));
+            sinks.finish(!is_suspended)?;
+            (!is_suspended).then(|| problems.finish()).transpose()?;
+            shared.keeper.iter().try_for_each(|keeper| lock(keeper).finish(&mut sinks, &problems))?;
+        }
         let intake = lock(&shared.intake).clone();
         let shared = Arc::into_inner(shared).expect("the workers have ended");
         let tallies = std::mem::take(&mut *lock(&shared.tallies));
-        Ok(Outcome { intake, tallies, problems: shared.problems.into_inner().unwrap_or_else(PoisonError::into_inner) })
+        let problems = shared.problems.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Outcome { intake, tallies, problems, is_suspended })
     }
 }
 
@@ -121,6 +186,14 @@ impl Shared {
         // Peers are told first. Once the workers have stopped, timely would tell them that all went well.
         self.cluster.iter().for_each(|cluster| cluster.abort(&cause));
         self.has_failed.store(true, Ordering::SeqCst);
+        self.wake_all();
+    }
+
+    fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::SeqCst)
+    }
+
+    fn wake_all(&self) {
         lock(&self.threads).iter().for_each(Thread::unpark);
     }
 
@@ -139,10 +212,12 @@ impl Shared {
     }
 
     fn run(self: &Arc<Self>, worker: &mut Worker, feeds: &mut Vec<Box<dyn Feed>>) -> Result<()> {
-        let mut inlets: Vec<Inlet> = (0..=self.live.len()).map(|_| Inlet::default()).collect();
+        let inlet = |_| Inlet { sends_receipts: self.signals.is_some(), ..Inlet::default() };
+        let mut inlets: Vec<Inlet> = (0..=self.live.len()).map(inlet).collect();
         let (mut intake, mut report) = (Intake::new(&self.plan), InputHandleVec::new());
-        let output = worker.dataflow(|scope| self.render(scope, &mut inlets, &mut report));
-        let mut report = Some(report);
+        let mut control = self.signals.as_ref().map(|_| Control::new());
+        let output = worker.dataflow(|scope| self.render(scope, &mut inlets, &mut report, control.as_mut()))?;
+        let (mut report, mut control) = (Some(report), control.filter(|_| worker.index().is_multiple_of(self.workers)));
         for (index, inlet) in inlets.into_iter().enumerate() {
             match self.live.get(index) {
                 None => feeds.push(Box::new(ChunkFeed::new(self.dealer.clone(), inlet))),
@@ -154,91 +229,48 @@ impl Shared {
                 Some(_) => {}
             }
         }
-        while worker.has_dataflows() && !self.has_failed.load(Ordering::SeqCst) {
-            let mut is_idle = true;
+        while worker.has_dataflows() && !self.has_failed() {
+            let mut patience = control.as_mut().map(|control| self.tend(control, &output)).transpose()?.flatten();
+            let is_suspended = self.is_suspended.load(Ordering::SeqCst);
             for index in (0..feeds.len()).rev() {
-                match feeds[index].poll(&output, &mut intake)? {
+                let feed = &mut feeds[index];
+                match if is_suspended { feed.drain(&mut intake)? } else { feed.poll(&output, &mut intake)? } {
                     Poll::Waiting => continue,
                     Poll::Sent => {}
                     Poll::Ended => drop(feeds.remove(index)),
                 }
-                is_idle = false;
+                patience = Some(Duration::ZERO);
             }
             if let Some(mut report) = report.take_if(|_| feeds.is_empty()) {
                 report.send(intake.clone());
-                is_idle = false;
+                patience = Some(Duration::ZERO);
             }
-            if is_idle {
-                worker.step_or_park(None)
-            } else {
-                worker.step()
-            };
+            worker.step_or_park(patience);
         }
-        Ok(())
+        control.as_mut().map_or(Ok(()), |control| self.tend(control, &output).map(drop))
     }
 
-    /// Builds the dataflow. The probe shows how far everything has been written.
-    fn render(
-        self: &Arc<Self>,
-        scope: Scope<'_, Progress>,
-        inlets: &mut [Inlet],
-        report: &mut InputHandleVec<Progress, Intake>,
-    ) -> ProbeHandle<Progress> {
-        let (events, bad_rows): (Vec<_>, Vec<_>) =
-            inlets.iter_mut().map(|inlet| (inlet.events.to_stream(scope), inlet.problems.to_stream(scope))).unzip();
-        let outputs = scope.concatenate(events).run_plan(&self.plan, self.until);
-        let first_worker = scope.index() - scope.index() % self.workers;
-        let (probe, shared) = (ProbeHandle::new(), self.clone());
-        if let Some(formats) = self.sinks.as_ref().map(|sinks| lock(sinks).formats()) {
-            let lines = outputs.matches.map(move |matches| formats.format(matches));
-            let write = move |batch: &Batch| {
-                if let Some(sinks) = shared.sinks.as_ref().filter(|_| !shared.has_failed.load(Ordering::SeqCst)) {
-                    lock(sinks).write(batch).unwrap_or_else(|failure| shared.fail(failure));
-                }
-            };
-            outputs.merger.merge_on(first_worker, lines).inspect(write).probe_with(&probe);
-        } else {
-            outputs.matches.probe_with(&probe);
+    /// Sees to signals and checkpoints. Returns how long the worker may rest before it must do so again.
+    fn tend(&self, control: &mut Control, output: &ProbeHandle<Progress>) -> Result<Option<Duration>> {
+        let has_signal = self.signals.as_ref().is_some_and(Signals::has_come);
+        let has_acted = (has_signal && control.send(Request::Suspend)) | control.follow();
+        let mut patience = has_acted.then_some(Duration::ZERO);
+        // What a worker that has failed leaves behind looks like the end of its input, and must not be saved.
+        let Some((keeper, sinks)) = self.keeper.as_ref().zip(self.sinks.as_ref()).filter(|_| !self.has_failed()) else {
+            return Ok(patience);
+        };
+        lock(keeper).check_written(false)?;
+        if lock(keeper).is_ready(frontier(output)) {
+            lock(keeper).write(&mut lock(sinks), &lock(&self.problems))?;
+            self.report_problems(frontier(output));
         }
-
-        let shared = self.clone();
-        self.to_each_process(report.to_stream(scope)).map(move |intake| lock(&shared.intake).absorb(intake));
-        let shared = self.clone();
-        let rejections = self.to_each_process(outputs.notices).flat_map(move |notice| match notice {
-            Notice::Rejected(rejection) => {
-                Some((Progress { watermark: rejection.time, round: u64::MAX }, Problem::Query(rejection)))
+        let mut keeper = lock(keeper);
+        if let Some((now, wait)) = control.now().and_then(|now| Some((now, keeper.time_to_next(now)?))) {
+            if wait.is_zero() && control.send(Request::Snapshot) {
+                keeper.begin(now);
             }
-            Notice::Tally(tally) => {
-                lock(&shared.tallies).push(tally);
-                None
-            }
-        });
-        let (shared, is_first) = (self.clone(), scope.index() == first_worker);
-        self.to_each_process(scope.concatenate(bad_rows)).concat(rejections).sink(
-            Pipeline,
-            "EplProblems",
-            move |(input, frontier)| {
-                if is_first {
-                    let mut problems = lock(&shared.problems);
-                    input.for_each(|_, batch: &mut Vec<_>| {
-                        batch.drain(..).for_each(|(at, problem)| problems.add(at, problem))
-                    });
-                    problems
-                        .release(frontier.frontier().first().copied())
-                        .unwrap_or_else(|failure| shared.fail(failure));
-                }
-            },
-        );
-        probe
-    }
-
-    /// Sends every item to the first worker of each process.
-    fn to_each_process<'s, D: ExchangeData + Clone>(
-        &self,
-        items: StreamVec<'s, Progress, D>,
-    ) -> StreamVec<'s, Progress, D> {
-        let firsts = (0..items.scope().peers() as u64).step_by(self.workers);
-        let copies = items.flat_map(move |item| firsts.clone().zip(std::iter::repeat(item)));
-        copies.exchange(|copy| copy.0).map(|copy| copy.1)
+            patience = patience.or(Some(wait));
+        }
+        Ok(patience)
     }
 }

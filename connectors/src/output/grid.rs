@@ -31,7 +31,11 @@ pub struct Grid {
 impl Grid {
     /// A formatter for these queries of `plan`.
     pub fn new(plan: &Plan, queries: &[QueryId], style: GridStyle) -> Self {
-        let mut names: Vec<String> = Vec::new();
+        Self::under(Vec::new(), plan, queries, style)
+    }
+
+    /// The same, under a header that starts with `names`.
+    pub fn under(mut names: Vec<String>, plan: &Plan, queries: &[QueryId], style: GridStyle) -> Self {
         for column in queries.iter().flat_map(|&query| &plan.queries[query].columns) {
             names.extend((!names.contains(&column.name)).then(|| column.name.clone()));
         }
@@ -41,6 +45,11 @@ impl Grid {
             (id, (query.name.as_str().into(), names.iter().map(place).collect()))
         };
         Self { style, queries: queries.iter().map(places).collect(), names }
+    }
+
+    /// The names of the queries' columns, in the order of the header.
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     /// The line of column names.

@@ -6,9 +6,9 @@ use std::cmp::Ordering;
 
 use super::catalog::{Catalog, follow};
 use super::{AggregateCall, Context, Shape};
+use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, ExprKind, Function};
-use crate::limits;
 use crate::plan::{self, AggregateFunction, AliasId, AliasSet, Cardinality, Moment, StreamId};
 use crate::scalar::{Arithmetic, Comparison};
 use crate::syntax::ast::{self, FieldType, Name, Operator};
@@ -111,7 +111,7 @@ impl Binder<'_> {
         }
         self.scope.depth += 1;
         let expr = match &syntax.kind {
-            _ if self.scope.depth > 2 * limits::NESTING => self.too_deep(syntax.span),
+            _ if self.scope.depth > 2 * self.context.limit(Limit::Nesting) => self.too_deep(syntax.span),
             _ if self.is_esper()
                 && let Some(expr) = self.bind_esper(syntax) =>
             {
@@ -149,8 +149,9 @@ impl Binder<'_> {
     }
 
     pub fn too_deep(&mut self, span: Span) -> Expr {
-        let limit = 2 * limits::NESTING;
-        self.report(Diagnostic::error(
+        let limit = 2 * self.context.limit(Limit::Nesting);
+        self.report(Diagnostic::past(
+            Some(Limit::Nesting),
             span,
             format!("with its functions written out, this is over {limit} levels deep"),
         ))
@@ -158,18 +159,24 @@ impl Binder<'_> {
 
     /// Counts operations against the limit. Returns whether there is room for them.
     fn charge(&mut self, operations: usize, span: Span) -> bool {
-        let had_room = self.scope.operations <= limits::OPERATIONS;
+        let most = self.context.limit(Limit::Operations);
+        let had_room = self.scope.operations <= most;
         self.scope.operations += operations;
-        let has_room = self.scope.operations <= limits::OPERATIONS;
+        let has_room = self.scope.operations <= most;
         if had_room && !has_room {
-            self.report(Diagnostic::error(span, format!("this query has more than {} operations", limits::OPERATIONS)));
+            self.report(Diagnostic::past(
+                Some(Limit::Operations),
+                span,
+                format!("this query has more than {most} operations"),
+            ));
         }
         has_room
     }
 
     /// One more use of an expression that is already bound.
     pub fn copy(&mut self, operand: &Operand) -> Operand {
-        let fits = self.scope.operations <= limits::OPERATIONS && self.charge(operand.expr.size(), operand.span);
+        let fits = self.scope.operations <= self.context.limit(Limit::Operations)
+            && self.charge(operand.expr.size(), operand.span);
         if fits { operand.clone() } else { Operand::new(Expr::NULL, operand.span) }
     }
 

@@ -1,7 +1,7 @@
 //! Multiplies out the `|` operators of a pattern, and flattens each branch to aliases and their order.
 
+use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::limits;
 use crate::plan::{AliasId, AliasSet, Cardinality};
 use crate::syntax::ast::{Alias, Name, Pattern, PatternKind};
 
@@ -84,9 +84,9 @@ impl Shape {
 
 type Expanded<T> = Result<T, Box<Diagnostic>>;
 
-/// The branches of `pattern`, in the order of its text.
-pub(super) fn expand(pattern: &Pattern, aliases: &[Alias]) -> Expanded<Vec<Shape>> {
-    let shapes = shapes(pattern, aliases, true)?;
+/// The branches of `pattern`, in the order of its text, unless there are more than `most`.
+pub(super) fn expand(pattern: &Pattern, aliases: &[Alias], most: usize) -> Expanded<Vec<Shape>> {
+    let shapes = shapes(pattern, aliases, most, true)?;
     for shape in &shapes {
         let span = shape.gaps.last().map_or(pattern.span, |gap| gap.span);
         if shape.plain.is_empty() {
@@ -99,7 +99,7 @@ pub(super) fn expand(pattern: &Pattern, aliases: &[Alias]) -> Expanded<Vec<Shape
     Ok(shapes)
 }
 
-fn shapes(pattern: &Pattern, aliases: &[Alias], is_outermost: bool) -> Expanded<Vec<Shape>> {
+fn shapes(pattern: &Pattern, aliases: &[Alias], most: usize, is_outermost: bool) -> Expanded<Vec<Shape>> {
     let single = |name: &Name| -> Expanded<(AliasId, Shape)> {
         let Some(alias) = aliases.iter().position(|alias| alias.name.text == name.text) else {
             let error = Diagnostic::error(name.span, format!("unknown alias `{}`", name.text)).label("not in FROM");
@@ -117,8 +117,8 @@ fn shapes(pattern: &Pattern, aliases: &[Alias], is_outermost: bool) -> Expanded<
         PatternKind::Either(branches) => {
             let mut all = Vec::new();
             for branch in branches {
-                all.extend(closed_or_outermost(branch, aliases, is_outermost)?);
-                check_count(all.len(), pattern.span)?;
+                all.extend(closed_or_outermost(branch, aliases, most, is_outermost)?);
+                check_count(all.len(), most, pattern.span)?;
             }
             all
         }
@@ -128,8 +128,8 @@ fn shapes(pattern: &Pattern, aliases: &[Alias], is_outermost: bool) -> Expanded<
             let mut partial = vec![(Shape::default(), AliasSet::default())];
             for part in parts {
                 let is_step_gap = is_sequence && matches!(part.kind, PatternKind::Gap(..));
-                let choices = closed_or_outermost(part, aliases, is_step_gap)?;
-                check_count(partial.len() * choices.len(), pattern.span)?;
+                let choices = closed_or_outermost(part, aliases, most, is_step_gap)?;
+                check_count(partial.len() * choices.len(), most, pattern.span)?;
                 let pairs =
                     partial.iter().flat_map(|so_far| choices.iter().map(move |choice| (so_far.clone(), choice)));
                 partial = pairs
@@ -158,8 +158,8 @@ fn link(shape: &mut Shape, previous: AliasSet, step: &Shape) -> AliasSet {
     step.lasts()
 }
 
-fn closed_or_outermost(pattern: &Pattern, aliases: &[Alias], may_be_open: bool) -> Expanded<Vec<Shape>> {
-    let shapes = shapes(pattern, aliases, may_be_open)?;
+fn closed_or_outermost(pattern: &Pattern, aliases: &[Alias], most: usize, may_be_open: bool) -> Expanded<Vec<Shape>> {
+    let shapes = shapes(pattern, aliases, most, may_be_open)?;
     let mut gaps = shapes.iter().flat_map(|shape| &shape.gaps);
     match gaps.find(|gap| !may_be_open && (gap.after.is_empty() || gap.before.is_empty())) {
         Some(gap) => Err(Diagnostic::error(gap.span, "this needs a step before it and a step after it")
@@ -169,10 +169,11 @@ fn closed_or_outermost(pattern: &Pattern, aliases: &[Alias], may_be_open: bool) 
     }
 }
 
-fn check_count(branches: usize, span: Span) -> Expanded<()> {
-    if branches <= limits::BRANCHES {
+fn check_count(branches: usize, most: usize, span: Span) -> Expanded<()> {
+    if branches <= most {
         return Ok(());
     }
-    let error = Diagnostic::error(span, format!("this pattern has more than {} alternatives", limits::BRANCHES));
+    let error =
+        Diagnostic::past(Some(Limit::Alternatives), span, format!("this pattern has more than {most} alternatives"));
     Err(error.help("use one alias with an OR in WHERE in place of several aliases joined by `|`").into())
 }

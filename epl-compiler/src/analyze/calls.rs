@@ -2,9 +2,9 @@
 
 use super::bind::{Binder, Operand, Scope};
 use super::{AggregateCall, Catalog, Context, Shape};
+use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, ExprKind, Function};
-use crate::limits;
 use crate::plan::{AggregateFunction, AliasId};
 use crate::scalar::{Builtin, Returns, UserFunction, UserKind};
 use crate::syntax::ast::{self, Name, Operator};
@@ -159,7 +159,7 @@ impl<'a> Binder<'a> {
             binder.scope.calls.pop();
             body
         });
-        if expr.height() > 2 * limits::NESTING { self.too_deep(span) } else { expr }
+        if expr.height() > 2 * self.context.limit(Limit::Nesting) { self.too_deep(span) } else { expr }
     }
 
     fn special(&mut self, function: Function, arguments: &[ast::Expr]) -> Expr {

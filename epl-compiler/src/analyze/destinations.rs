@@ -4,11 +4,11 @@ use super::Query;
 use super::catalog::{Catalog, Wires, read_path};
 use crate::diagnostic::Diagnostic;
 use crate::expr::{Expr, ExprKind};
-use crate::limits;
 use crate::plan::{Delay, EVERY_FIELD, Field, Insert, Ticks};
 use crate::syntax::ast;
 use crate::time;
 use crate::value::{Type, Value};
+use crate::{Limit, Limits};
 
 /// The row that `into` sees: the query's columns, those of its `THROTTLE` key and the `SPLIT` number.
 /// Columns that do not reach the stream have no name.
@@ -64,7 +64,7 @@ fn delayed_ticks(query: &Query, into: &ast::Into, catalog: &Catalog) -> Option<T
 pub(super) fn inserts(
     query: &Query,
     wires: &Wires,
-    catalog: &Catalog,
+    (catalog, limits): (&Catalog, &Limits),
     problems: &mut Vec<Diagnostic>,
 ) -> Vec<(Insert, bool)> {
     let mut inserts = Vec::new();
@@ -85,8 +85,11 @@ pub(super) fn inserts(
                 Some(_) => {}
             }
         }
-        if let Some(split) = into.split.as_ref().filter(|split| !(1..=limits::SPLIT).contains(&split.count.0)) {
-            problems.push(Diagnostic::error(split.count.1, format!("SPLIT makes 1 to {} events", limits::SPLIT)));
+        let most = limits.get(Limit::Split) as u64;
+        if let Some(split) = into.split.as_ref().filter(|split| !(1..=most).contains(&split.count.0)) {
+            let limit = Some(Limit::Split).filter(|_| split.count.0 > 0);
+            let error = Diagnostic::past(limit, split.count.1, format!("SPLIT makes 1 to {most} events"));
+            problems.push(error.with_query(|_| Some(&query.name.text)));
         }
         let delay = into.delay.as_ref().map(|delay| match delay {
             ast::Delay::Fixed(delay) => Delay::Fixed(*delay),

@@ -25,10 +25,11 @@ pub(crate) use catalog::Catalog;
 pub(crate) use esper::EsperQuery;
 pub(crate) use query::{AggregateCall, Branch, Query};
 
-use crate::Options;
 use crate::diagnostic::{Diagnostic, Source};
+use crate::syntax::Outlines;
 use crate::syntax::ast::{self, Statement};
 use crate::syntax::esper::ast as esper_ast;
+use crate::{Limit, Options};
 
 pub(crate) struct Program {
     pub catalog: Catalog,
@@ -45,6 +46,12 @@ struct Context<'a> {
     parsed_whole: bool,
     /// Whether any query is `ORDERED`.
     uses_event_order: bool,
+}
+
+impl Context<'_> {
+    fn limit(&self, limit: Limit) -> usize {
+        self.options.limits.get(limit)
+    }
 }
 
 /// A statement that makes rows.
@@ -90,7 +97,7 @@ fn contexts<'a>(
 }
 
 pub(crate) fn analyze(
-    statements: &[Statement],
+    (statements, outlines): (&[Statement], &Outlines),
     sources: &[Source],
     options: &Options,
     parsed_whole: bool,
@@ -145,12 +152,15 @@ pub(crate) fn analyze(
         loop {
             let (mut found, mut changed) = (Vec::new(), false);
             for &index in &members {
+                let known = found.len();
                 let query = match syntax[index] {
                     Syntax::Sodsql(query) => query::bind(query, &wiring[index], context, &mut catalog, &mut found),
                     Syntax::Esper(statement, partitioning) => {
                         esper::bind(statement, partitioning, &wiring[index], context, &mut catalog, &mut found)
                     }
                 };
+                let name = |problem: &mut Diagnostic| *problem = problem.clone().with_query(|_| Some(&query.name.text));
+                found[known..].iter_mut().for_each(name);
                 changed |= destinations::widen(&query, &wiring[index], &mut catalog);
                 queries[index] = Some(query);
             }
@@ -161,8 +171,9 @@ pub(crate) fn analyze(
         }
     }
     let mut queries: Vec<Query> = queries.into_iter().flatten().collect();
-    for (query, wires) in queries.iter_mut().zip(&wiring) {
-        query.inserts = destinations::inserts(query, wires, &catalog, problems);
+    for ((query, wires), heading) in queries.iter_mut().zip(&wiring).zip(&headings) {
+        query.inserts = destinations::inserts(query, wires, (&catalog, &options.limits), problems);
+        query.definition = outlines.definition(heading.span);
     }
     Program { catalog, queries }
 }

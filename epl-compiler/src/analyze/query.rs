@@ -5,7 +5,7 @@ use super::catalog::{Catalog, Wires};
 use super::{Context, Shape, branches};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::Expr;
-use crate::limits;
+use crate::limits::{self, Limit};
 use crate::plan::{self, AggregateFunction, AliasId, AliasSet, Cardinality, Field, ROW_FIELDS, StreamId};
 use crate::scalar::Comparison;
 use crate::syntax::ast::{self, ExprKind, Name, Operator, Ties};
@@ -14,6 +14,8 @@ use crate::value::Type;
 
 pub(crate) struct Query {
     pub name: Name,
+    /// See [`plan::Query::definition`].
+    pub definition: u128,
     /// The name and stream of each alias.
     pub aliases: Vec<(String, StreamId)>,
     pub branches: Vec<Branch>,
@@ -61,7 +63,7 @@ pub(super) fn bind(
     catalog: &mut Catalog,
     problems: &mut Vec<Diagnostic>,
 ) -> Query {
-    let shapes = shapes(syntax, problems);
+    let shapes = shapes(syntax, context, problems);
     let with_gap = |test: fn(Cardinality) -> bool| -> AliasSet {
         shapes.iter().flat_map(|shape| &shape.gaps).filter(|gap| test(gap.cardinality)).map(|gap| gap.alias).collect()
     };
@@ -111,6 +113,7 @@ pub(super) fn bind(
     Query {
         has_length: !shapes.iter().all(is_point) || (context.uses_event_order && !wires.writes.is_empty()),
         name: wires.name.clone(),
+        definition: 0,
         aliases: syntax.from.iter().map(|alias| alias.name.text.clone()).zip(wires.reads.iter().copied()).collect(),
         branches,
         throttle_key: types.split_off(names.len()),
@@ -130,9 +133,13 @@ pub(super) fn bind(
 }
 
 /// The pattern's branches, or none if `FROM` or `PATTERN` is faulty.
-fn shapes(syntax: &ast::Query, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
+fn shapes(syntax: &ast::Query, context: Context<'_>, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
     if let Some(extra) = syntax.from.get(limits::ALIASES) {
-        problems.push(Diagnostic::error(extra.name.span, format!("a query has at most {} aliases", limits::ALIASES)));
+        problems.push(Diagnostic::past(
+            None,
+            extra.name.span,
+            format!("a query has at most {} aliases", limits::ALIASES),
+        ));
         return Vec::new();
     }
     for (index, ast::Alias { name, .. }) in syntax.from.iter().enumerate() {
@@ -140,10 +147,11 @@ fn shapes(syntax: &ast::Query, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
             problems.push(Diagnostic::duplicate("alias", &name.text, name.span, first.name.span));
         }
     }
-    let shapes = branches::expand(&syntax.pattern, &syntax.from).unwrap_or_else(|problem| {
-        problems.push(*problem);
-        Vec::new()
-    });
+    let shapes =
+        branches::expand(&syntax.pattern, &syntax.from, context.limit(Limit::Alternatives)).unwrap_or_else(|problem| {
+            problems.push(*problem);
+            Vec::new()
+        });
     if syntax.within.is_none() && shapes.iter().any(|shape| shape.aliases().len() > 1) {
         let error = Diagnostic::error(syntax.pattern.span, "this pattern needs a WITHIN");
         problems.push(error.help("say how long a match may last, such as `WITHIN 10 min`, so that events can expire"));

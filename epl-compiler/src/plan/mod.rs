@@ -10,6 +10,7 @@ mod cron;
 mod dot;
 mod explain;
 mod explain_reactor;
+mod identity;
 mod join;
 mod notation;
 pub mod reactor;
@@ -18,9 +19,11 @@ mod sharing;
 use serde::Serialize;
 
 pub use cron::Cron;
+pub use identity::{FeedIdentity, Holder};
 pub use join::*;
 pub use sharing::*;
 
+use crate::Limits;
 use crate::expr::Expr;
 use crate::time::Micros;
 use crate::value::{Type, Value};
@@ -66,6 +69,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// The feeds and nodes that run together.
     pub sharing: Sharing,
+    /// Those that it was compiled under. The engine keeps to the ones that concern a run.
+    pub limits: Limits,
 }
 
 impl Plan {
@@ -221,6 +226,9 @@ pub struct Query {
     pub needs_span: Option<Micros>,
     /// Whether its rows are wanted.
     pub is_printed: bool,
+    /// A digest of its words, and of those of the functions and the context that it uses.
+    #[serde(skip)]
+    pub definition: u128,
 }
 
 /// The part of a stream that one node needs. It is computed before the exchange.

@@ -4,6 +4,7 @@
 //! between workers; [`timing`] bounds the distances between events; and [`search`] orders the steps. This
 //! module wires the resulting nodes together, and [`stages`] groups them into operators.
 
+mod cohorts;
 mod inputs;
 mod join;
 mod keys;
@@ -54,6 +55,7 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
             columns: query.columns.iter().cloned().chain(removal_flag(&query)).collect(),
             needs_span: query.within.filter(|_| needs_span && is_live[id]),
             is_printed: is_printed(&query),
+            definition: query.definition,
         });
         if is_live[id] {
             query.inserts.retain(|(insert, _)| is_read[insert.stream]);
@@ -70,7 +72,7 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
     let Planner { mut plan, key_columns, .. } = planner;
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
-    plan.sharing = sharing::plan(&plan);
+    (plan.sharing, plan.limits) = (sharing::plan(&plan, &|_| None), options.limits);
     plan
 }
 

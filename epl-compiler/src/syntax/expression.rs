@@ -2,9 +2,8 @@
 
 use super::ast::{Expr, ExprKind, Name, Operator};
 use super::lexer::Kind;
-use super::parser::{Parsed, Parser, fail, too_deep};
+use super::parser::{Parsed, Parser, fail};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::limits;
 use crate::scalar::{Arithmetic, Comparison};
 use crate::value::Value;
 
@@ -33,7 +32,7 @@ impl Parser<'_> {
 
     pub fn apply(&self, operator: Operator, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
         let expr = Expr::apply(operator, arguments, self.since(start));
-        if expr.height > limits::NESTING { fail(too_deep(expr.span)) } else { Ok(expr) }
+        if expr.height > self.deepest { self.too_deep(expr.span) } else { Ok(expr) }
     }
 
     pub fn call(&self, name: &str, at: Span, arguments: Vec<Expr>, start: Span) -> Parsed<Expr> {
@@ -210,7 +209,7 @@ impl Parser<'_> {
     fn path(&mut self) -> Parsed<Expr> {
         let parts = self.separated(".", |parser| parser.name("a field name"))?;
         let span = self.since(parts[0].span);
-        if parts.len() > limits::NESTING { fail(too_deep(span)) } else { Ok(Expr::leaf(ExprKind::Path(parts), span)) }
+        if parts.len() > self.deepest { self.too_deep(span) } else { Ok(Expr::leaf(ExprKind::Path(parts), span)) }
     }
 
     fn function(&mut self) -> Parsed<Expr> {

@@ -6,22 +6,44 @@ pub(crate) mod esper;
 mod expression;
 mod lexer;
 mod model;
+mod outline;
 mod parser;
 mod pattern;
 mod statement;
 
+pub(crate) use self::outline::Outlines;
 pub(crate) use self::parser::unknown_type;
-use crate::diagnostic::{Diagnostic, Source};
+use crate::diagnostic::{Diagnostic, Source, Span};
+use crate::{Limit, Limits};
+
+/// What the parsing of every source reads and adds to.
+struct Reading<'a> {
+    limits: &'a Limits,
+    outlines: Outlines,
+}
 
 /// Parses every source. The query texts inside a SODBASE model are appended to `sources` as files of their own.
-pub(crate) fn parse(sources: &mut Vec<Source>, problems: &mut Vec<Diagnostic>) -> Vec<ast::Statement> {
-    let mut statements = Vec::new();
+pub(crate) fn parse(
+    sources: &mut Vec<Source>,
+    limits: &Limits,
+    problems: &mut Vec<Diagnostic>,
+) -> (Vec<ast::Statement>, Outlines) {
+    let (mut statements, mut reading) = (Vec::new(), Reading { limits, outlines: Outlines::default() });
+    let mut sizes = sources.iter().scan(0, |size, source| Some(*size + source.text.len()).inspect(|sum| *size = *sum));
+    if let Some(source) = sizes.position(|size| size > limits.get(Limit::ProgramSize)) {
+        let message = format!("the program is larger than {}", limits.show(Limit::ProgramSize));
+        problems.push(Diagnostic::past(Some(Limit::ProgramSize), Span { source, start: 0, end: 0 }, message));
+        // The message shows the text that it points at.
+        let text = &mut sources[source].text;
+        text.truncate(text.floor_char_boundary(80));
+        return (statements, reading.outlines);
+    }
     for index in 0..sources.len() {
         if sources[index].text.trim_start_matches(lexer::is_space).starts_with('<') {
-            statements.extend(model::parse(index, sources, problems));
+            statements.extend(model::parse(index, sources, &mut reading, problems));
         } else {
-            statements.extend(statement::parse(index, &sources[index].text, problems));
+            statements.extend(statement::parse(index, &sources[index].text, &mut reading, problems));
         }
     }
-    statements
+    (statements, reading.outlines)
 }

@@ -3,7 +3,7 @@
 use roxmltree::{Document, Node};
 
 use super::ast::{Delay, Into, Name, Query, Split, Statement, Timer};
-use super::statement;
+use super::{Reading, statement};
 use crate::diagnostic::{Diagnostic, Source, Span};
 use crate::time::{self, Micros};
 use crate::value::Value;
@@ -48,7 +48,12 @@ const OUTPUT_CLASSES: &Classes = &[
 type Read<T> = Result<T, Box<Diagnostic>>;
 
 /// Reads the model in `sources[index]`. Each query text becomes a source, so that its errors show it unescaped.
-pub(super) fn parse(index: usize, sources: &mut Vec<Source>, problems: &mut Vec<Diagnostic>) -> Vec<Statement> {
+pub(super) fn parse(
+    index: usize,
+    sources: &mut Vec<Source>,
+    reading: &mut Reading<'_>,
+    problems: &mut Vec<Diagnostic>,
+) -> Vec<Statement> {
     let Source { name, text } = sources[index].clone();
     let document = match Document::parse(&text) {
         Ok(document) => document,
@@ -69,7 +74,7 @@ pub(super) fn parse(index: usize, sources: &mut Vec<Source>, problems: &mut Vec<
     let known_problems = model.problems.len();
     for (number, element) in root.children("SODSQLs").enumerate() {
         let query = element.text().text;
-        model.statements.extend(statement::parse(sources.len(), &query, model.problems));
+        model.statements.extend(statement::parse(sources.len(), &query, reading, model.problems));
         sources.push(Source::new(format!("{name}, SODSQLs {}", number + 1), query));
     }
     // An adaptor of a query that did not parse would only add a false error.

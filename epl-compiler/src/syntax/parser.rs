@@ -3,8 +3,8 @@
 use super::ast::{FieldType, Name};
 use super::dialect::Segment;
 use super::lexer::{Kind, Token, unescape};
+use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span, nearest_name};
-use crate::limits;
 use crate::time::{self, Micros};
 use crate::value::Type;
 
@@ -50,14 +50,26 @@ pub(super) struct Parser<'a> {
     pub nested_types: Vec<Name>,
     pub is_in_subselect: bool,
     depth: usize,
+    /// The most levels of nesting.
+    pub deepest: usize,
     /// The keywords that were tried at the current token, so that a misspelt one can be suggested.
     tried: Vec<&'static str>,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(Segment { tokens, is_esper }: Segment<'a>) -> Self {
+    pub fn new(Segment { tokens, is_esper }: Segment<'a>, deepest: usize) -> Self {
         let (reads, nested_types) = (Vec::new(), Vec::new());
-        Self { tokens, at: 0, is_esper, reads, nested_types, is_in_subselect: false, depth: 0, tried: Vec::new() }
+        Self {
+            tokens,
+            at: 0,
+            is_esper,
+            reads,
+            nested_types,
+            is_in_subselect: false,
+            depth: 0,
+            deepest,
+            tried: Vec::new(),
+        }
     }
 
     /// The text that a quoted token stands for.
@@ -116,13 +128,21 @@ impl<'a> Parser<'a> {
 
     /// Runs `inner` one level of nesting down.
     pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
-        if self.depth == limits::NESTING {
-            return fail(too_deep(self.peek().span));
+        if self.depth == self.deepest {
+            return self.too_deep(self.peek().span);
         }
         self.depth += 1;
         let parsed = inner(self);
         self.depth -= 1;
         parsed
+    }
+
+    pub fn too_deep<T>(&self, span: Span) -> Parsed<T> {
+        fail(Diagnostic::past(
+            Some(Limit::Nesting),
+            span,
+            format!("this is nested more than {} levels deep", self.deepest),
+        ))
     }
 
     pub fn separated<T>(
@@ -195,10 +215,6 @@ impl<'a> Parser<'a> {
         }
         Ok(ty)
     }
-}
-
-pub(super) fn too_deep(span: Span) -> Diagnostic {
-    Diagnostic::error(span, format!("this is nested more than {} levels deep", limits::NESTING))
 }
 
 fn join_path(parts: &[Name]) -> String {

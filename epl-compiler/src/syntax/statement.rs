@@ -1,9 +1,11 @@
 //! The grammar of statements, and recovery from one that does not parse.
 
+use super::Reading;
 use super::ast::{Alias, Delay, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
 use super::dialect::segments;
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser, fail};
+use crate::Limit;
 use crate::diagnostic::Diagnostic;
 use crate::value::Value;
 
@@ -12,11 +14,16 @@ const CLAUSES: [&str; 9] =
     ["PARTITION", "GROUP", "WHERE", "WITHIN", "BATCHMODE", "EXTENDED", "ORDERED", "THROTTLE", "INTO"];
 
 /// Parses the statements of one source. After an error it goes on at the next statement.
-pub(super) fn parse(source: usize, text: &str, problems: &mut Vec<Diagnostic>) -> Vec<Statement> {
+pub(super) fn parse(
+    source: usize,
+    text: &str,
+    reading: &mut Reading<'_>,
+    problems: &mut Vec<Diagnostic>,
+) -> Vec<Statement> {
     let mut statements = Vec::new();
-    for mut parser in
-        segments(source, text, problems).into_iter().map(Parser::new).filter(|parser| !parser.peek().is(";"))
-    {
+    for segment in segments(source, text, problems).into_iter().filter(|segment| !segment.tokens[0].is(";")) {
+        reading.outlines.add(&segment.tokens);
+        let mut parser = Parser::new(segment, reading.limits.get(Limit::Nesting));
         match parser.whole_statement() {
             Ok(statement) => statements.push(statement),
             Err(problem) => problems.extend(problem.map(|problem| *problem)),

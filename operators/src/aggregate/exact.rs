@@ -1,11 +1,9 @@
 //! Sums of doubles without rounding, so that a sum depends on its terms and not on their order or grouping.
 
-use serde::{Deserialize, Serialize};
-
 /// A sum held as doubles whose exact total it is.
 ///
 /// Two of them carry 106 bits, which is enough for nearly all data. Terms of wildly different sizes spill.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ExactSum {
     high: f64,
     low: f64,
@@ -56,6 +54,18 @@ impl ExactSum {
     pub fn add_product(&mut self, a: f64, b: f64) {
         self.add(a * b);
         self.add(a.mul_add(b, -(a * b)));
+    }
+
+    /// The sum of `terms`.
+    pub fn of(terms: &[f64]) -> Self {
+        let mut sum = Self::default();
+        terms.iter().for_each(|&term| sum.add(term));
+        sum
+    }
+
+    /// A few terms that have this sum.
+    pub fn terms(&self) -> Vec<f64> {
+        self.parts().filter(|&part| part != 0.0).collect()
     }
 
     pub fn parts(&self) -> impl Iterator<Item = f64> {
@@ -129,9 +139,7 @@ mod tests {
     use super::ExactSum;
 
     fn sum(terms: &[f64]) -> f64 {
-        let mut sum = ExactSum::default();
-        terms.iter().for_each(|&term| sum.add(term));
-        sum.value()
+        ExactSum::of(terms).value()
     }
 
     #[test]

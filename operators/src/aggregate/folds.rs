@@ -1,6 +1,8 @@
 //! The aggregate functions. Each has a state that two runs of events can be merged in, with the same result
 //! however a list is cut into runs.
 
+pub(super) mod saved;
+
 use std::cmp::Ordering;
 use std::marker::PhantomData;
 
@@ -9,14 +11,12 @@ use epl_compiler::Value;
 use epl_compiler::plan::AggregateFunction;
 use epl_compiler::scalar::Outcome;
 use foldhash::HashSet;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::exact::ExactSum;
 use crate::data::{Cells, Column, key};
 
 pub(super) trait Fold: 'static {
-    type State: Clone + Default + Serialize + DeserializeOwned;
+    type State: Clone + Default;
     /// The argument columns, unpacked once for many rows.
     type Input<'a>: Copy;
     /// Whether the order of events is of no account.
@@ -43,8 +43,8 @@ fn cell<T: Copy>((cells, nulls): (&[T], &[bool]), row: usize) -> Option<T> {
 }
 
 /// A type that has a column layout of its own.
-pub(super) trait Number: Copy + Into<Value> + Serialize + DeserializeOwned + 'static {
-    type Sum: Clone + Default + Serialize + DeserializeOwned;
+pub(super) trait Number: Copy + Into<Value> + 'static {
+    type Sum: Clone + Default;
     fn cells(column: &Column) -> &[Self];
     /// An integer that sorts as the number does.
     fn rank(self) -> i64;
@@ -196,7 +196,7 @@ impl<T: Number, const MEAN: bool> Fold for Total<T, MEAN> {
 pub(super) struct Extreme<T, const GREATEST: bool>(pub PhantomData<T>);
 
 /// The least rank so far. For `max`, ranks are inverted.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Least {
     rank: i64,
     is_set: bool,
@@ -235,7 +235,7 @@ impl<T: Number, const GREATEST: bool> Fold for Extreme<T, GREATEST> {
 /// `sum`, `average` or `stddev` of values that may be integers, doubles or neither.
 pub(super) struct Moments(pub AggregateFunction);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct MomentsState {
     count: u64,
     ints: i128,
@@ -289,7 +289,7 @@ impl Fold for Moments {
 /// The functions that give the value of one event: by its place in the list, or by its last argument.
 pub(super) struct Pick(pub AggregateFunction);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct Picked {
     /// The result, and what it was chosen by.
     best: Option<(Value, Value)>,

@@ -13,13 +13,16 @@ use epl_compiler::{Type, Value};
 use foldhash::HashMap;
 
 use self::distinct::SlidingDistinct;
+pub(crate) use self::folds::saved::Partial;
+use self::folds::saved::Saves;
 use self::folds::{Count, Distinct, Extreme, Fold, Listing, Moments, Pick, Total};
+use crate::data::size::{Size, extrapolate};
 use crate::data::{Column, Rows, positions};
 use crate::eval::Failures;
 use crate::kernel::index::{Index, Stretch};
 
 /// One aggregate function, with a state for each of any number of groups.
-pub(crate) trait Aggregator: Any {
+pub(crate) trait Aggregator: Any + Size {
     /// Makes room for groups numbered below `groups`.
     fn grow(&mut self, groups: usize);
     /// Adds row `first_row + i` of `arguments` to group `groups[i]`.
@@ -34,10 +37,10 @@ pub(crate) trait Aggregator: Any {
     fn over_stretches(&mut self, source: Source<'_>, stretches: &[Stretch], failures: &mut Failures) -> Column;
     /// For each of some events, the result of those that come after it in its list.
     fn over_rests(&mut self, source: Source<'_>, rests: Rests<'_>, failures: &mut Failures) -> Column;
-    /// The states of the groups from `first` on.
-    fn save(&self, first: usize) -> Vec<u8>;
-    /// Appends saved states.
-    fn load(&mut self, saved: &[u8]) -> postcard::Result<()>;
+    /// The state of one group.
+    fn save(&self, group: usize) -> Partial;
+    /// Appends a group with a saved state.
+    fn restore(&mut self, saved: Partial) -> Option<()>;
 }
 
 /// The events that stretches refer to.
@@ -62,7 +65,7 @@ pub(crate) struct Rests<'a> {
 
 pub(crate) fn aggregator(aggregate: &Aggregate) -> Box<dyn Aggregator> {
     use AggregateFunction::*;
-    fn of<F: Fold>(fold: F, ty: Type) -> Box<dyn Aggregator> {
+    fn of<F: Saves>(fold: F, ty: Type) -> Box<dyn Aggregator> {
         let (states, blocks, sliding) = (Vec::new(), HashMap::default(), SlidingDistinct::default());
         Box::new(Folding { fold, ty, states, blocks, sweep_blocks_at: 0, sliding })
     }
@@ -177,7 +180,7 @@ impl<F: Fold> Folding<F> {
     }
 }
 
-impl<F: Fold> Aggregator for Folding<F> {
+impl<F: Saves> Aggregator for Folding<F> {
     fn grow(&mut self, groups: usize) {
         self.states.resize_with(groups, Default::default);
     }
@@ -258,12 +261,18 @@ impl<F: Fold> Aggregator for Folding<F> {
         results
     }
 
-    fn save(&self, first: usize) -> Vec<u8> {
-        postcard::to_stdvec(&self.states[first..]).expect("states are plain data")
+    fn save(&self, group: usize) -> Partial {
+        F::save(&self.states[group])
     }
 
-    fn load(&mut self, saved: &[u8]) -> postcard::Result<()> {
-        self.states.extend(postcard::from_bytes::<Vec<F::State>>(saved)?);
-        Ok(())
+    fn restore(&mut self, saved: Partial) -> Option<()> {
+        F::restore(saved).map(|state| self.states.push(state))
+    }
+}
+
+impl<F: Saves> Size for Folding<F> {
+    fn heap(&self, sample: usize) -> usize {
+        let size = |state| size_of::<F::State>() + F::heap(state, sample);
+        extrapolate(self.states.len(), sample, self.states.iter().rev().map(size))
     }
 }

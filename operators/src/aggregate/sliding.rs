@@ -1,6 +1,8 @@
 //! Aggregates from which values can be taken out again, as Esper's windows need. Sums are exact here too, so a
 //! value that has left leaves no trace.
 
+mod saved;
+
 use std::cmp::Ordering;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -8,8 +10,8 @@ use std::collections::{BTreeMap, VecDeque};
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Total, TotalFunction};
 use epl_compiler::scalar::Outcome;
-use serde::{Deserialize, Serialize};
 
+pub(crate) use self::saved::SavedTotal;
 use super::exact::ExactSum;
 
 /// Orders any two values: null first, then by kind, then by value.
@@ -21,7 +23,7 @@ pub(crate) fn total_order(a: &Value, b: &Value) -> Ordering {
     a.order(b).unwrap_or_else(|| kind(a).cmp(&kind(b)).then_with(|| a.to_text().cmp(&b.to_text())))
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 struct Ordered(Value);
 
 impl Ord for Ordered {
@@ -47,7 +49,7 @@ impl PartialEq for Ordered {
 
 impl Eq for Ordered {}
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Multiset {
     counts: BTreeMap<Ordered, u64>,
     len: u64,
@@ -71,7 +73,7 @@ impl Multiset {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Sums {
     count: i64,
     ints: i128,
@@ -81,7 +83,6 @@ struct Sums {
     others: i64,
 }
 
-#[derive(Serialize, Deserialize)]
 enum Kept {
     Count(i64),
     Sums(Sums, Option<Box<ExactSum>>),
@@ -94,7 +95,6 @@ enum Kept {
     List(VecDeque<((u64, u64), Value)>),
 }
 
-#[derive(Serialize, Deserialize)]
 pub(crate) struct Sliding {
     kept: Kept,
     /// Under `distinct`, how often each value is there.

@@ -3,6 +3,8 @@
 //! Text is its own key, so the commonest key needs no encoding. Everything else starts with a byte that UTF-8
 //! never uses.
 
+pub(crate) mod decode;
+
 use std::borrow::{Borrow, Cow};
 use std::hash::BuildHasher;
 

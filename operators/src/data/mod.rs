@@ -5,6 +5,7 @@ mod column;
 mod dictionary;
 pub(crate) mod key;
 mod place;
+pub(crate) mod size;
 mod text;
 
 use std::ops::Range;

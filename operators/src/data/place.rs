@@ -103,6 +103,14 @@ impl Place<'_> {
         (root::INPUT..root::INTERVAL).contains(&self.root).then(|| Position(self.root - root::INPUT))
     }
 
+    /// When a delayed event was sent. For any other, its own time.
+    pub fn sent_at(self) -> Micros {
+        match self.tail {
+            [0, time, ..] if self.root == root::DELAYED => (time ^ 1 << 63) as Micros,
+            _ => self.time,
+        }
+    }
+
     /// How many queries lie between the root and this event.
     pub fn depth(self) -> u64 {
         self.tail.first().map_or(0, |header| header >> 32)
@@ -138,7 +146,7 @@ impl Place<'_> {
 }
 
 /// A place that outlives its batch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct OwnedPlace(Micros, u64, Vec<u64>);
 
 impl OwnedPlace {

@@ -11,6 +11,7 @@ mod outputs;
 mod pace;
 mod ports;
 mod progress;
+mod recovery;
 mod wire;
 
 use std::collections::BTreeSet;
@@ -18,25 +19,27 @@ use std::sync::Arc;
 
 use epl_compiler::Plan;
 use epl_compiler::plan::{Output, StreamId};
-use epl_compiler::time::Micros;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Concatenate;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::operators::vec::Broadcast;
 use timely::dataflow::{Scope, StreamVec};
 
-pub(crate) use self::clocked::{Clocked, Note, Timeline};
+pub(crate) use self::clocked::{Clocked, Note, Timeline, Turn};
 pub use self::merge::Merger;
 pub(crate) use self::outputs::LateEvents;
 pub use self::outputs::Outputs;
 pub use self::pace::{Ordered, Pace};
 pub(crate) use self::ports::Port;
-use self::ports::{Ports, Wiring};
+use self::ports::{Ports, STOP, Wiring};
 pub use self::progress::{Progress, Watermark};
+pub use self::recovery::{Recovery, Request, Taken};
+pub(crate) use self::recovery::{Savers, Stash};
 pub use self::wire::CODEC;
 pub(crate) use self::wire::{Parcel, to_worker};
 use crate::data::Place;
 use crate::notice::Rejection;
+use crate::snapshot::{Began, RestoreError, Resume, Share};
 use crate::stage::{Events, Outbox, Packet, Stage, Until, Worker};
 
 /// Runs a plan over column batches. [`Epl`](crate::Epl) does so over the host's own types.
@@ -63,29 +66,90 @@ pub trait RunPlan<'s, T: Watermark> {
     /// # Ok::<(), timely_epl::Diagnostics>(())
     /// ```
     fn run_plan(self, plan: &Arc<Plan>, until: Until) -> Outputs<'s, T>;
+
+    /// The same, with snapshots in [`Outputs::snapshots`], or from one, or both.
+    fn run_plan_with(
+        self,
+        plan: &Arc<Plan>,
+        until: Until,
+        recovery: Recovery<'s, '_, T>,
+    ) -> Result<Outputs<'s, T>, RestoreError>;
 }
 
 impl<'s, T: Watermark> RunPlan<'s, T> for StreamVec<'s, T, Events> {
     fn run_plan(self, plan: &Arc<Plan>, until: Until) -> Outputs<'s, T> {
-        let timeline = Timeline::new(self.scope(), Pace::watermarks(), Vec::new());
-        render(self, plan, timeline, until)
+        self.run_plan_with(plan, until, Recovery::default()).expect("only restoring can fail")
     }
+
+    fn run_plan_with(
+        self,
+        plan: &Arc<Plan>,
+        until: Until,
+        recovery: Recovery<'s, '_, T>,
+    ) -> Result<Outputs<'s, T>, RestoreError> {
+        if recovery.resume.is_some_and(|resume| !resume.unordered.is_empty()) {
+            return Err(RestoreError::OfTypedDataflow);
+        }
+        let stages = stages(self.scope(), plan, recovery.resume)?;
+        let timeline = Timeline::new(self.scope(), Pace::watermarks(), Vec::new()).with_recovery(&recovery);
+        let savers = Savers::new(self.scope(), timeline.may_be_saved());
+        Ok(render(self, stages, timeline, until, savers))
+    }
+}
+
+/// One worker's stages, with the plan that they follow.
+pub(crate) struct Stages {
+    plan: Arc<Plan>,
+    stages: Vec<Stage>,
+    began: Began,
+}
+
+/// This comes before any operator is built, so that a snapshot that does not fit leaves none half made.
+pub(crate) fn stages<T: Ordered>(
+    scope: Scope<'_, T>,
+    plan: &Arc<Plan>,
+    resume: Option<&Resume>,
+) -> Result<Stages, RestoreError> {
+    let (indexes, worker) = (0..plan.stages.len(), worker(scope));
+    let Some(resume) = resume else {
+        let stages = indexes.map(|index| Stage::new(plan.clone(), index, worker)).collect();
+        return Ok(Stages { plan: plan.clone(), stages, began: Began::new() });
+    };
+    resume.check_plan(plan)?;
+    let stages = indexes.map(|index| Stage::restore(resume, index, worker)).collect::<Result<_, _>>()?;
+    Ok(Stages { plan: resume.plan.clone(), stages, began: resume.began.clone() })
 }
 
 /// Under epochs, `events` must have no late ones among them.
 pub(crate) fn render<'s, T: Ordered>(
     events: StreamVec<'s, T, Events>,
-    plan: &Arc<Plan>,
+    Stages { plan, stages, began }: Stages,
     timeline: Timeline<'s, T>,
     until: Until,
+    savers: Savers<'s, T>,
 ) -> Outputs<'s, T> {
     let scope = events.scope();
     let packets = plan.stages.iter().map(|_| Vec::new()).collect();
-    let mut wiring = Wiring { packets, matches: Vec::new(), notices: Vec::new() };
-    let notes = scan(events, plan, timeline.pace.clone(), until, &mut wiring).broadcast();
+    let mut wiring = Wiring { packets, matches: Vec::new(), notices: Vec::new(), savers };
+    let notes = scan(events, &plan, &timeline, until, &mut wiring).broadcast();
     let clocked = Clocked { timeline, notes, until };
-    (0..plan.stages.len()).for_each(|index| stage(scope, plan, index, &clocked, &mut wiring));
-    Outputs::new(plan, scope.concatenate(wiring.matches), scope.concatenate(wiring.notices), clocked)
+    stages.into_iter().enumerate().for_each(|indexed| stage(scope, &plan, indexed, &clocked, &mut wiring));
+    if wiring.savers.is_asked() {
+        save_clock(&clocked, &mut wiring.savers);
+    }
+    let snapshots = wiring.savers.gather(scope, plan.clone(), began);
+    Outputs::new(&plan, scope.concatenate(wiring.matches), scope.concatenate(wiring.notices), snapshots, clocked)
+}
+
+fn save_clock<'s, T: Ordered>(clocked: &Clocked<'s, T>, savers: &mut Savers<'s, T>) {
+    let mut builder = OperatorBuilder::new("EplClock".into(), clocked.notes.scope());
+    let (mut port, least) = (savers.port(&mut builder), clocked.timeline.least_watermark());
+    clocked.build_with_clock(builder, move |turn, clock, _| {
+        port.save(turn, || {
+            Some(Share { clock: Some(clock.save(turn.watermark.unwrap_or(least))), ..Share::default() })
+        });
+        None
+    });
 }
 
 fn worker<T: Ordered>(scope: Scope<'_, T>) -> Worker {
@@ -104,11 +168,12 @@ fn reading_stages(plan: &Plan, streams: impl Iterator<Item = StreamId>) -> BTree
 fn scan<'s, T: Ordered>(
     events: StreamVec<'s, T, Events>,
     plan: &Arc<Plan>,
-    pace: Pace<T>,
+    timeline: &Timeline<'s, T>,
     until: Until,
     wiring: &mut Wiring<'s, T>,
 ) -> StreamVec<'s, T, Note> {
     let (plan, worker) = (plan.clone(), worker(events.scope()));
+    let (pace, least) = (timeline.pace.clone(), timeline.least_watermark());
     let mut builder = OperatorBuilder::new("EplScan".into(), events.scope());
     let mut input = builder.new_input(events, Pipeline);
     let mut ports = Ports::new(&mut builder, &plan, reading_stages(&plan, plan.inputs().map(|input| input.0)), wiring);
@@ -118,7 +183,7 @@ fn scan<'s, T: Ordered>(
         move |frontiers| {
             input.for_each(|stamp, batches| {
                 let Some(time) = stamp.least() else { return };
-                let usable = (pace.watermark(time).unwrap_or(Micros::MIN), until.latest());
+                let usable = (pace.watermark(time).map_or(least, |watermark| watermark.max(least)), until.latest());
                 let seen = batches.drain(..).filter_map(|events| events.admit(&plan, worker, usable, &mut outbox));
                 // Under epochs, the time of a table's update is made up, and must not move the clock.
                 let seen = seen.filter(|seen| seen.has_events() || pace.lateness().is_none()).map(Note::Seen).collect();
@@ -139,7 +204,7 @@ fn scan<'s, T: Ordered>(
 fn stage<'s, T: Ordered>(
     scope: Scope<'s, T>,
     plan: &Arc<Plan>,
-    index: usize,
+    (index, mut stage): (usize, Stage),
     clocked: &Clocked<'s, T>,
     wiring: &mut Wiring<'s, T>,
 ) {
@@ -150,25 +215,33 @@ fn stage<'s, T: Ordered>(
     let written =
         outputs.filter_map(|output| if let Output::Insert(insert) = output { Some(insert.stream) } else { None });
     let mut ports = Ports::new(&mut builder, plan, reading_stages(plan, written).split_off(&(index + 1)), wiring);
-    let (mut stage, mut outbox, plan) =
-        (Stage::new(plan.clone(), index, worker(scope)), Outbox::default(), plan.clone());
+    let (mut share_port, mut stash) = (wiring.savers.port(&mut builder), Stash::new());
+    let (mut outbox, plan, peers, mut has_told) = (Outbox::default(), plan.clone(), scope.peers(), false);
     let fits = move |packet: &Packet| {
         let feed = plan.feeds.get(packet.feed).filter(|feed| plan.nodes[feed.node].stage == index);
-        feed.is_some() && (packet.events.is_empty() || packet.events.has_layout(plan.feed_types(packet.feed)))
+        let has_layout = || packet.events.is_empty() || packet.events.has_layout(plan.feed_types(packet.feed));
+        packet.feed == STOP || feed.is_some() && has_layout()
     };
-    clocked.build(builder, move |turn, reading| {
-        input.for_each(|_, parcel| {
-            parcel.open(&fits).for_each(|packet| match packet {
-                Ok(packet) => stage.receive(packet.feed, packet.events),
-                Err(cause) => outbox.rejections.push(Rejection::new(Place::at(0, 0), None, cause.into())),
-            })
+    clocked.build_with_clock(builder, move |turn, clock, reading| {
+        input.for_each(|stamp, parcel| stash.add(stamp.least(), parcel.open(&fits)));
+        stash.take(turn).for_each(|packet| match packet {
+            Ok(Packet { feed: STOP, .. }) => stage.stop(),
+            Ok(packet) => stage.receive(packet.feed, packet.events, &mut outbox),
+            Err(cause) => outbox.rejections.push(Rejection::new(Place::at(0, 0), None, cause.into())),
         });
         let reached =
             reading.and_then(|reading| Some(stage.run(reading, &mut outbox)).filter(|&time| time < reading.horizon));
-        if turn.watermark.is_none() && reached.is_none() {
-            stage.finish(&mut outbox);
+        if reached.is_none() {
+            let share = || Share { records: stage.save(clock), counts: stage.save_counts(), ..Share::default() };
+            share_port.save(turn, || (!stage.has_stopped()).then(share));
+            if turn.is_last() {
+                stage.finish(&mut outbox);
+            }
         }
         ports.flush(&mut outbox, &|port| turn.capability(port));
+        if stage.has_stopped() && !std::mem::replace(&mut has_told, true) {
+            ports.stop_readers(peers, &|port| turn.capability(port));
+        }
         reached
     });
 }

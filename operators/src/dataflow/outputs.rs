@@ -13,7 +13,7 @@ use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange};
 use timely::progress::operate::FrontierInterest;
 
-use super::{Clocked, Merger, Ordered, Port};
+use super::{Clocked, Merger, Ordered, Port, Taken};
 use crate::data::key::stable_hash;
 use crate::notice::{Failure, Notice};
 use crate::rows::{Decoder, Error};
@@ -30,6 +30,8 @@ pub struct Outputs<'s, T: Ordered> {
     pub matches: StreamVec<'s, T, Matches>,
     /// The events and rows that the plan's own operators dropped and, at the end, counts.
     pub notices: StreamVec<'s, T, Notice>,
+    /// If there is a stream of [`Request`](crate::Request)s, a snapshot for each and one at the end, on worker 0.
+    pub snapshots: StreamVec<'s, T, Taken<T>>,
     /// Puts the rows of all queries and workers in one order.
     pub merger: Merger<'s, T>,
     plan: Arc<Plan>,
@@ -45,10 +47,11 @@ impl<'s, T: Ordered> Outputs<'s, T> {
         plan: &Arc<Plan>,
         matches: StreamVec<'s, T, Matches>,
         notices: StreamVec<'s, T, Notice>,
+        snapshots: StreamVec<'s, T, Taken<T>>,
         clocked: Clocked<'s, T>,
     ) -> Self {
         let (plan, merger) = (plan.clone(), Merger(clocked));
-        Self { matches, notices, merger, plan, shared: None, failures: Vec::new(), late: Vec::new() }
+        Self { matches, notices, snapshots, merger, plan, shared: None, failures: Vec::new(), late: Vec::new() }
     }
 
     /// The rows of `query`, in event order on each worker.

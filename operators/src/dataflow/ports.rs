@@ -10,8 +10,9 @@ use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Stream, StreamVec};
 
-use super::Ordered;
 use super::wire::Parcel;
+use super::{Ordered, Savers};
+use crate::data::Batch;
 use crate::notice::Notice;
 use crate::stage::{Matches, Outbox, Packet};
 
@@ -65,7 +66,11 @@ pub(super) struct Wiring<'s, T: Ordered> {
     pub packets: Vec<Vec<Stream<'s, T, Parcel>>>,
     pub matches: Vec<StreamVec<'s, T, Matches>>,
     pub notices: Vec<StreamVec<'s, T, Notice>>,
+    pub savers: Savers<'s, T>,
 }
+
+/// In place of a packet's feed: its sender has stopped, so the stage that gets it must stop too.
+pub(super) const STOP: usize = u32::MAX as usize;
 
 pub(super) struct Ports<T: Ordered> {
     plan: Arc<Plan>,
@@ -92,6 +97,12 @@ impl<T: Ordered> Ports<T> {
             matches: Port::wired(builder, &mut wiring.matches),
             notices: Port::wired(builder, &mut wiring.notices),
         }
+    }
+
+    pub fn stop_readers(&mut self, peers: usize, capability: &impl Fn(usize) -> Capability<T>) {
+        let packets: Vec<_> =
+            (0..peers).map(|worker| Packet { worker, feed: STOP, events: Batch::default() }).collect();
+        self.packets.iter_mut().for_each(|(_, port)| port.give(packets.clone().into(), capability));
     }
 
     pub fn flush(&mut self, outbox: &mut Outbox, capability: &impl Fn(usize) -> Capability<T>) {

@@ -58,6 +58,8 @@ pub(crate) struct Parcel {
     packets: Vec<Packet>,
     /// The number of packets that arrived damaged. Timely must still count them.
     lost: usize,
+    /// Whether it has come from another process.
+    is_foreign: bool,
     flat: OnceCell<Flat>,
 }
 
@@ -68,10 +70,10 @@ impl From<Vec<Packet>> for Parcel {
 }
 
 impl Parcel {
-    /// Empties it. Each packet that is damaged, or that `fits` refuses, is an error.
+    /// Empties it. Each packet that is damaged, or is from another process and does not pass `fits`, is an error.
     pub fn open(&mut self, fits: impl Fn(&Packet) -> bool) -> impl Iterator<Item = Result<Packet, &'static str>> {
-        let Self { packets, lost, .. } = std::mem::take(self);
-        let packets = packets.into_iter().map(move |packet| Some(packet).filter(&fits));
+        let Self { packets, lost, is_foreign, .. } = std::mem::take(self);
+        let packets = packets.into_iter().map(move |packet| Some(packet).filter(|packet| !is_foreign || fits(packet)));
         packets
             .chain((0..lost).map(|_| None))
             .map(|packet| packet.ok_or("a batch from another process is damaged, or of another plan"))
@@ -105,7 +107,10 @@ impl ContainerBytes for Parcel {
             let mut reader = Reader(slices);
             (0..count).map(|_| reader.packet()).collect::<Option<Vec<_>>>()
         });
-        packets.map_or_else(|| Self { lost: count, ..Self::default() }, Self::from)
+        packets.map_or_else(
+            || Self { lost: count, ..Self::default() },
+            |packets| Self { is_foreign: true, ..packets.into() },
+        )
     }
 
     fn length_in_bytes(&self) -> usize {

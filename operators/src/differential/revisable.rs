@@ -22,7 +22,7 @@ use super::{Change, Keying, changes, collect, updates};
 use crate::data::key::stable_hash;
 use crate::dataflow::{Ordered, Pace, Port, Timeline};
 use crate::notice::Failure;
-use crate::rows::{Decoder, Encoder, Error, NO_TIME, Reading, Target};
+use crate::rows::{Decoder, Encoder, Error, NO_TIME, Target};
 use crate::timed::Gate;
 use crate::typed::Setup;
 
@@ -43,7 +43,7 @@ pub trait Revisable<'s, T: Ordered, R> {
 impl<'s, T: Ordered, R: 'static> Revisable<'s, T, R> for VecCollection<'s, T, R> {
     fn revisable(self, plan: &Arc<Plan>, target: impl Into<Target>, horizon: Micros) -> RevisableBuilder<'s, T, R> {
         let (plan, pace) = (plan.clone(), Pace::epochs(horizon));
-        let setup = Setup { plan, pace, reading: Reading::default(), fed: BTreeSet::new(), peaks: Vec::new() };
+        let setup = Setup::new(plan, pace);
         RevisableBuilder { events: self, target: target.into(), setup }
     }
 }
@@ -77,7 +77,7 @@ impl<'s, T: Ordered + Lattice, R: ExchangeData + Hash> RevisableBuilder<'s, T, R
         let (Setup { plan, pace, mut peaks, .. }, scope) = (self.setup, self.events.inner.scope());
         let (mut encoder, mut late_router) = (Encoder::new(router.clone()), router.clone());
         // Changes that cancel each other must not move the clock.
-        let gate = Gate::new(updates(self.events.consolidate()), pace.clone(), &mut peaks, move |rows, _| {
+        let gate = Gate::new(updates(self.events.consolidate()), (pace.clone(), false), &mut peaks, move |rows, _| {
             router.times(&rows.iter().map(|row| &row.0).collect::<Vec<_>>(), NO_TIME)
         });
         let timeline = Timeline::new(scope, pace, peaks);

@@ -83,7 +83,7 @@ fn maintain<'s, T: Ordered>(
     timeline: &Timeline<'s, T>,
     attached: &mut Attached<'s, T>,
 ) {
-    let (scope, pace) = (changes.scope(), timeline.pace.clone());
+    let (scope, pace, least) = (changes.scope(), timeline.pace.clone(), timeline.least_watermark().max(-time::LIMIT));
     let mut builder = OperatorBuilder::new(format!("EplTable({})", plan.streams[table].name), scope);
     let mut input = builder.new_input(changes, Exchange::new(|change: &Change| stable_hash(&change.key)));
     let mut port = Port::wired(&mut builder, &mut attached.events);
@@ -95,7 +95,7 @@ fn maintain<'s, T: Ordered>(
             stamp.least().into_iter().for_each(|time| held.entry(time.clone()).or_default().append(changes))
         });
         while let Some((timestamp, changes)) = turn.pop_complete(&mut held) {
-            let time = pace.watermark(&timestamp).unwrap_or(turn.peaks.0.saturating_add(1)).max(-time::LIMIT);
+            let time = pace.watermark(&timestamp).unwrap_or(turn.peaks.0.saturating_add(1)).max(least);
             let (updates, failures) = contents.apply(time, changes);
             port.give(vec![updates], &|port| turn.capability(port));
             failure_port.give(failures, &|port| turn.capability(port));

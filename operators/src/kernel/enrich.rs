@@ -8,8 +8,10 @@ use epl_compiler::{Value, plan};
 use foldhash::HashMap;
 
 use super::{Context, Kernel};
-use crate::data::key::Keys;
-use crate::data::{Batch, Column};
+use crate::data::key::{Keys, decode};
+use crate::data::size::{Size, extrapolate};
+use crate::data::{Batch, Column, Rows};
+use crate::snapshot::{Loader, Part, Saver};
 
 pub(super) struct Enrich {
     plan: plan::Enrich,
@@ -22,14 +24,9 @@ impl Enrich {
     pub fn new(plan: plan::Enrich) -> Self {
         Self { plan, rows: HashMap::default(), loaded: Default::default() }
     }
-}
 
-impl Kernel for Enrich {
-    fn load(&mut self, input: usize, events: Batch, _: &mut Context<'_>) {
-        self.loaded[input].append(events);
-    }
-
-    fn run(&mut self, until: Micros, _: &mut Context<'_>) -> (Batch, Micros) {
+    /// Takes what has been loaded, and gives the events with their rows.
+    fn look_up(&mut self) -> Batch {
         let [mut events, mut updates] = std::mem::take(&mut self.loaded);
         let [event_key, update_key] = [&mut events, &mut updates]
             .map(|batch| batch.columns.split_off(batch.columns.len().saturating_sub(self.plan.key_width)));
@@ -56,21 +53,42 @@ impl Kernel for Enrich {
             }
         }
         events.columns.extend(found);
-        (events, until)
+        events
+    }
+}
+
+impl Kernel for Enrich {
+    fn load(&mut self, input: usize, events: Batch, _: &mut Context<'_>) {
+        self.loaded[input].append(events);
+    }
+
+    fn run(&mut self, until: Micros, _: &mut Context<'_>) -> (Batch, Micros) {
+        (self.look_up(), until)
     }
 
     fn next_due(&self) -> Option<Micros> {
         None
     }
 
-    fn snapshot(&self) -> Vec<u8> {
+    fn save(&self, saver: &mut Saver<'_>) {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_unstable_by_key(|row| row.0);
-        postcard::to_stdvec(&rows).expect("keys and values are plain data")
+        let rows: Vec<_> = rows.into_iter().map(|(key, row)| (decode::cells(key, self.plan.key_width), row)).collect();
+        saver.put(Part::Keyed, None, &rows);
     }
 
-    fn restore(&mut self, snapshot: &[u8], _: Micros) -> postcard::Result<()> {
-        self.rows.extend(postcard::from_bytes::<Vec<(Box<[u8]>, Box<[Value]>)>>(snapshot)?);
-        Ok(())
+    fn restore(&mut self, loader: &Loader<'_>) -> Option<()> {
+        self.rows.extend(loader.keyed(None)?.into_iter().map(|(key, row)| (decode::of_cells(&key), row)));
+        let rows = loader.table_rows();
+        self.loaded[1] = rows.take(&Rows::Range(0..rows.count_before(loader.cursor)));
+        self.look_up();
+        Some(())
+    }
+}
+
+impl Size for Enrich {
+    fn heap(&self, sample: usize) -> usize {
+        let rows = self.rows.iter().map(|entry| 2 * size_of_val(&entry) + entry.0.len().max(16) + entry.1.heap(sample));
+        extrapolate(self.rows.len(), sample, rows)
     }
 }

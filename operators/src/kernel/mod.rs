@@ -4,6 +4,7 @@
 //! time alone.
 
 mod enrich;
+mod gauge;
 pub(crate) mod index;
 mod join;
 mod reactor;
@@ -15,8 +16,11 @@ use epl_compiler::Plan;
 use epl_compiler::plan::{self, NodeId};
 use epl_compiler::time::{self, Micros};
 
+pub(crate) use self::gauge::Gauge;
 use crate::data::Batch;
+use crate::data::size::Size;
 use crate::notice::{Rejection, Tally};
+use crate::snapshot::{Loader, Saver};
 
 /// Earlier than any event, and still safe to add a duration to or subtract one from.
 pub(crate) const BEGINNING: Micros = -8 * time::LIMIT;
@@ -29,6 +33,8 @@ pub(crate) struct Context<'a> {
     /// The end of the run's first event.
     pub first_event: Micros,
     pub tally: &'a mut Tally,
+    /// A kernel in which one instant can make any amount of state must look at it as it goes.
+    pub gauge: &'a mut Gauge,
     /// If the node leads a family, the tally of each variant.
     pub variants: &'a mut [Tally],
     pub rejections: &'a mut Vec<Rejection>,
@@ -49,8 +55,8 @@ impl Context<'_> {
     }
 }
 
-pub(crate) trait Kernel {
-    /// Says when the run began. A kernel that runs on one worker is told so only there.
+pub(crate) trait Kernel: Size {
+    /// Says when the run began, or where it is resumed. A kernel that runs on one worker is told so only there.
     fn start(&mut self, _first_event: Micros) {}
 
     /// Takes the next events of one feed. They are in order, and none ends before the last call of `run` reached.
@@ -66,11 +72,16 @@ pub(crate) trait Kernel {
     /// Counts what the clock has not reached.
     fn count_pending(&self, _context: &mut Context<'_>) {}
 
-    /// The state, as the events that are still needed and what is kept for each key. It says nothing of workers.
-    fn snapshot(&self) -> Vec<u8>;
+    /// Saves the events that are still needed, and what is kept for each key.
+    fn save(&self, saver: &mut Saver<'_>);
 
-    /// Fills a new kernel with the state of one that had reached `cursor`.
-    fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()>;
+    /// Fills a new kernel with this worker's share of what was saved. It is `None` if that makes no sense.
+    fn restore(&mut self, loader: &Loader<'_>) -> Option<()>;
+
+    /// The statement, or the variant of a family, that holds the most.
+    fn largest(&self) -> usize {
+        0
+    }
 }
 
 /// The join that a node runs: that of its family, if it leads one.

@@ -7,8 +7,10 @@ use epl_compiler::time::Micros;
 use foldhash::HashMap;
 
 use super::{BEGINNING, Context, Kernel};
-use crate::data::key::Keys;
+use crate::data::key::{Keys, decode};
+use crate::data::size::{Size, extrapolate};
 use crate::data::{Batch, Cells, Column, Rows};
+use crate::snapshot::{Loader, Part, Saver};
 
 pub(super) struct Suppress {
     plan: plan::Suppress,
@@ -58,15 +60,28 @@ impl Kernel for Suppress {
         (!self.passed_at.is_empty()).then_some(self.sweep_after)
     }
 
-    fn snapshot(&self) -> Vec<u8> {
-        let mut entries: Vec<_> = self.passed_at.iter().collect();
+    fn save(&self, saver: &mut Saver<'_>) {
+        let mut entries: Vec<_> =
+            self.passed_at.iter().filter(|entry| saver.cursor - entry.1 <= self.plan.span).collect();
         entries.sort_unstable();
-        postcard::to_stdvec(&entries).expect("keys and times are plain data")
+        let entries: Vec<_> =
+            entries.into_iter().map(|(key, &time)| (decode::cells(key, self.plan.key.len()), time)).collect();
+        if !entries.is_empty() {
+            saver.put(Part::Keyed, None, &entries);
+        }
     }
 
-    fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()> {
-        self.passed_at.extend(postcard::from_bytes::<Vec<(Box<[u8]>, Micros)>>(snapshot)?);
-        self.sweep_after = cursor;
-        Ok(())
+    fn restore(&mut self, loader: &Loader<'_>) -> Option<()> {
+        self.passed_at
+            .extend(loader.keyed::<Micros>(None)?.into_iter().map(|(key, time)| (decode::of_cells(&key), time)));
+        self.sweep_after = loader.cursor;
+        Some(())
+    }
+}
+
+impl Size for Suppress {
+    fn heap(&self, sample: usize) -> usize {
+        let keys = self.passed_at.keys().map(|key| key.len().max(16));
+        self.passed_at.capacity() * size_of::<(Box<[u8]>, Micros)>() + extrapolate(self.passed_at.len(), sample, keys)
     }
 }

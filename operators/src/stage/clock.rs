@@ -4,6 +4,7 @@ use epl_compiler::time::{self, Micros};
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::BEGINNING;
+use crate::snapshot::SavedClock;
 
 /// Where the clock stops when the input ends. What is due at that very time still fires.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +48,7 @@ pub(crate) struct Reading {
     pub horizon: Micros,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Clock {
     until: Until,
     seen: Option<Seen>,
@@ -57,6 +58,20 @@ pub(crate) struct Clock {
 impl Clock {
     pub fn new(until: Until) -> Self {
         Self { until, seen: None, horizon: BEGINNING }
+    }
+
+    pub fn restore(until: Until, saved: SavedClock) -> Self {
+        Self { until, seen: saved.seen.map(|(first, last)| Seen { first, last }), horizon: saved.horizon }
+    }
+
+    pub fn save(&self, watermark: Micros) -> SavedClock {
+        let (seen, horizon) = (self.seen.map(|seen| (seen.first, seen.last)), self.horizon);
+        SavedClock { seen, horizon, watermark: watermark.max(horizon) }
+    }
+
+    /// That of the last reading.
+    pub fn horizon(&self) -> Micros {
+        self.horizon
     }
 
     pub fn observe(&mut self, more: Seen) {

@@ -12,8 +12,10 @@ mod family;
 mod insert;
 mod node;
 mod reorder;
+mod saved;
 mod scan;
 mod select;
+mod share;
 mod ticks;
 
 use std::ops::Range;
@@ -31,9 +33,10 @@ pub use self::clock::Until;
 pub(crate) use self::clock::{Clock, Reading, Seen};
 use self::dispatch::{Dispatcher, Sender};
 use self::node::Node;
-pub(crate) use self::node::NodeSnapshot;
 pub(crate) use self::reorder::Reorder;
+pub(crate) use self::share::{project, share};
 use crate::data::Batch;
+use crate::data::size::Size;
 use crate::kernel::BEGINNING;
 use crate::notice::{Notice, Rejection, Tally};
 
@@ -72,6 +75,7 @@ pub(crate) struct Outbox {
     pub matches: Vec<Matches>,
     pub rejections: Vec<Rejection>,
     tallies: Vec<Tally>,
+    overflows: Vec<Rejection>,
     /// Events for the feeds of the stage that made them.
     local: Vec<(FeedId, Batch)>,
     dispatcher: Dispatcher,
@@ -79,7 +83,9 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        self.rejections.drain(..).map(Notice::Rejected).chain(self.tallies.drain(..).map(Notice::Tally)).collect()
+        let (rejections, overflows) = (self.rejections.drain(..), self.overflows.drain(..));
+        let faults = rejections.map(Notice::Rejected).chain(overflows.map(Notice::Stopped));
+        faults.chain(self.tallies.drain(..).map(Notice::Tally)).collect()
     }
 }
 
@@ -114,6 +120,13 @@ pub(crate) struct Stage {
     reached: Micros,
     /// Set when the run has begun.
     first_event: Option<Micros>,
+    /// What the nodes had done before the run was resumed.
+    earlier_counts: HashMap<NodeId, Tally>,
+    /// The position of a node that has just passed the limit on state.
+    too_large: Option<usize>,
+    has_stopped: bool,
+    /// The events that `SPLIT` has made in this step.
+    copies: u64,
 }
 
 impl Stage {
@@ -132,23 +145,58 @@ impl Stage {
             groups.push(nodes.len() - group.len()..nodes.len());
         }
         let agenda = Agenda::new(groups.len());
-        Self { plan, index, worker, nodes, groups, seats, agenda, reached: BEGINNING, first_event: None }
+        Self {
+            plan,
+            index,
+            worker,
+            nodes,
+            groups,
+            seats,
+            agenda,
+            reached: BEGINNING,
+            first_event: None,
+            earlier_counts: HashMap::default(),
+            too_large: None,
+            has_stopped: false,
+            copies: 0,
+        }
     }
 
-    pub fn receive(&mut self, feed: FeedId, events: Batch) {
+    pub fn receive(&mut self, feed: FeedId, events: Batch, outbox: &mut Outbox) {
+        if !self.has_stopped {
+            self.enqueue(feed, events);
+            self.heed_limit(outbox);
+        }
+    }
+
+    fn enqueue(&mut self, feed: FeedId, events: Batch) {
         let node = self.plan.feeds[feed].node;
         let (group, position) = self.seats[&node];
         self.agenda.wake(group);
         self.nodes[position].push(feed - self.plan.nodes[node].feeds[0], events);
+        self.measure(position);
+    }
+
+    fn measure(&mut self, position: usize) {
+        if self.nodes[position].is_too_large() {
+            self.too_large.get_or_insert(position);
+        }
+    }
+
+    fn start(&mut self, first_event: Micros) {
+        if self.first_event.replace(first_event).is_none() {
+            self.nodes.iter_mut().for_each(|node| node.start_timers(&self.plan, self.worker, first_event));
+        }
     }
 
     /// Works towards the clock's horizon until the fuel runs out. Returns the time before which all rows are out.
     pub fn run(&mut self, reading: Reading, outbox: &mut Outbox) -> Micros {
         let plan = self.plan.clone();
         let run = Run { plan: &plan, worker: self.worker, first_event: reading.first_event };
-        if self.first_event.replace(reading.first_event).is_none() {
-            self.nodes.iter_mut().for_each(|node| node.start_timers(&plan, run.worker, run.first_event));
+        if self.has_stopped {
+            return reading.horizon;
         }
+        self.start(reading.first_event);
         let (horizon, mut spent) = (reading.horizon, 0);
         self.agenda.wake_before(horizon);
         while self.reached < horizon && spent < FUEL {
@@ -161,6 +209,9 @@ impl Stage {
                 let quiet_until = self.nodes[members.clone()].iter().map(next_work).fold(horizon, Micros::min);
                 self.nodes[members.clone()].iter_mut().for_each(|node| node.skip_to(quiet_until));
                 spent += members.clone().map(|position| self.step(position, bounds, run, outbox)).sum::<u64>();
+                if self.heed_limit(outbox) {
+                    return horizon;
+                }
                 let nodes = self.nodes[members].iter();
                 let cursor = nodes.clone().map(|node| node.cursor).fold(horizon, Micros::min);
                 if cursor == horizon {
@@ -189,26 +240,31 @@ impl Stage {
     fn step(&mut self, position: usize, bounds: Bounds, run: Run<'_>, outbox: &mut Outbox) -> u64 {
         let limit = self.limit(&self.nodes[position], None, bounds);
         let node = &mut self.nodes[position];
-        if limit <= node.cursor {
+        if limit <= node.cursor || self.too_large.is_some() {
             return 0;
         }
         let (id, work_before) = (node.id, node.tally.events + node.tally.rows);
         let rows = node.step(limit, run, &mut outbox.rejections);
         let spent = STEP_COST + node.tally.events + node.tally.rows - work_before;
+        if node.is_too_large() {
+            self.too_large = Some(position);
+            return spent;
+        }
+        self.copies = 0;
         if let Some(family) = run.plan.sharing.families.get(&id) {
             let mut counts = std::mem::take(&mut node.counts);
             counts.split(run.plan, family, rows, |member, rows| {
                 self.deliver((position, member), &run.plan.nodes[member].outputs, rows, run, outbox);
             });
             self.nodes[position].counts = counts;
-            return spent;
+            return spent + self.copies;
         }
         let outputs = &run.plan.nodes[id].outputs;
         for (output, rows) in std::mem::take(&mut node.directed) {
             self.deliver((position, id), &outputs[output..=output], rows, run, outbox);
         }
         self.deliver((position, id), outputs, rows, run, outbox);
-        spent
+        spent + self.copies
     }
 
     /// Gives `outputs` the rows that the node at `position` has made for the plan's node `id`.
@@ -225,11 +281,18 @@ impl Stage {
         }
         for output in outputs {
             let Output::Insert(insert) = output else { continue };
+            if let Some(copies) = insert.split {
+                self.copies += copies * rows.len() as u64;
+                if rows.heap(usize::MAX).saturating_mul(copies as usize) > self.nodes[position].gauge.limit {
+                    self.too_large = Some(position);
+                    return;
+                }
+            }
             let events = insert::events(insert, &rows, id, &mut outbox.rejections);
             let sender =
                 Sender { worker: run.worker, stage: Some(self.index), skipped: insert.delay.is_none().then_some(id) };
             outbox.send(run.plan, insert.stream, &events, sender);
-            outbox.local.drain(..).for_each(|(feed, events)| self.receive(feed, events));
+            outbox.local.drain(..).for_each(|(feed, events)| self.enqueue(feed, events));
         }
         if let Some(&Output::Print(query)) = outputs.iter().find(|output| matches!(output, Output::Print(_))) {
             rows.columns.truncate(run.plan.queries[query].columns.len());
@@ -251,26 +314,39 @@ impl Stage {
             if let Some(first_event) = self.first_event {
                 node.count_pending(Run { plan: &self.plan, worker: self.worker, first_event });
             }
-            match self.plan.sharing.families.get(&node.id) {
-                Some(family) => outbox.tallies.extend(node.counts.tallies(&self.plan, family, &node.tally)),
-                None => outbox.tallies.push(node.tally.clone()),
-            }
         }
+        outbox.tallies.extend(self.tallies());
     }
 
-    /// The state of each node, if the stage has reached the clock's horizon.
-    pub fn snapshot(&self) -> StageSnapshot {
-        StageSnapshot { first_event: self.first_event, nodes: self.nodes.iter().map(Node::snapshot).collect() }
+    fn tallies(&self) -> Vec<Tally> {
+        let of_node = |node: &Node| match self.plan.sharing.families.get(&node.id) {
+            Some(family) => node.counts.tallies(&self.plan, family, &node.tally),
+            None => vec![node.tally.clone()],
+        };
+        let mut tallies: Vec<Tally> = self.nodes.iter().flat_map(of_node).collect();
+        for tally in &mut tallies {
+            self.earlier_counts.get(&tally.node).into_iter().for_each(|earlier| tally.absorb(earlier));
+        }
+        tallies
     }
 
-    pub fn restore(&mut self, snapshot: StageSnapshot) -> postcard::Result<()> {
-        self.first_event = snapshot.first_event;
-        self.nodes.iter_mut().zip(snapshot.nodes).try_for_each(|(node, saved)| node.restore(saved))
+    /// Whether one of its nodes, or one that it depends on, has passed the limit on state.
+    pub fn has_stopped(&self) -> bool {
+        self.has_stopped
     }
-}
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StageSnapshot {
-    first_event: Option<Micros>,
-    nodes: Vec<NodeSnapshot>,
+    /// Drops all state and makes no more rows, since they would be wrong. The stages after it must be stopped too.
+    pub fn stop(&mut self) {
+        (self.has_stopped, self.nodes) = (true, Vec::new());
+    }
+
+    /// Stops if a node has passed the limit.
+    fn heed_limit(&mut self, outbox: &mut Outbox) -> bool {
+        if let Some(position) = self.too_large.take() {
+            let node = &self.nodes[position];
+            outbox.overflows.push(node.overflow(&self.plan, node.cursor.max(self.first_event.unwrap_or(0))));
+            self.stop();
+        }
+        self.has_stopped
+    }
 }

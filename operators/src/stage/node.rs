@@ -1,9 +1,10 @@
 //! One node of a stage: its queues, its timers and its kernel, behind a cursor.
 
-use epl_compiler::Plan;
-use epl_compiler::plan::{self, NodeId, Route};
+mod saved;
+
+use epl_compiler::plan::{self, NodeId, Output, Route};
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
+use epl_compiler::{Limit, Plan};
 
 use super::family::Counts;
 use super::reorder::Reorder;
@@ -11,13 +12,16 @@ use super::scan::Scan;
 use super::ticks::Ticker;
 use super::{Run, Worker};
 use crate::data::Batch;
-use crate::kernel::{self, BEGINNING, Context, Kernel};
+use crate::data::size::Size;
+use crate::kernel::{self, BEGINNING, Context, Gauge, Kernel};
 use crate::notice::{Rejection, Tally};
 
 /// The most ticks of one timer that one step makes.
 const TICKS_PER_STEP: Micros = 2048;
 /// How many ticks past the last one that is known to be needed a step makes, so that steps are not tiny.
 const SPARE_TICKS: Micros = 64;
+/// About how many events `SPLIT` makes in one step.
+const COPIES_PER_STEP: u64 = 1 << 14;
 
 pub(super) struct Node {
     pub id: NodeId,
@@ -36,20 +40,16 @@ pub(super) struct Node {
     loaded: Micros,
     /// Every row that ends before this has been made.
     pub cursor: Micros,
+    /// It sees no event before this, if it was added to a run under way.
+    began: Option<Micros>,
+    resumed_at: Micros,
+    /// The most events of one feed for a step, if `SPLIT` makes many of each row.
+    most_events: Option<usize>,
+    pub gauge: Gauge,
     pub tally: Tally,
     pub counts: Counts,
     /// The rows of the last step that are for one output only.
     pub directed: Vec<(usize, Batch)>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct NodeSnapshot {
-    queued: Vec<Batch>,
-    tickers: Vec<(usize, Ticker)>,
-    last_required: Micros,
-    last_event: Micros,
-    cursor: Micros,
-    kernel: Vec<u8>,
 }
 
 impl Node {
@@ -62,8 +62,14 @@ impl Node {
             }
             _ => None,
         };
+        let split = |output: &Output| if let Output::Insert(insert) = output { insert.split } else { None };
+        let copies = plan.nodes[id].outputs.iter().filter_map(split).max();
         Self {
             id,
+            began: None,
+            resumed_at: BEGINNING,
+            most_events: copies.map(|copies| COPIES_PER_STEP.div_ceil(copies) as usize),
+            gauge: Gauge::new(plan.limits.get(Limit::State)),
             kernel: kernel::new(plan, id),
             queues: plan.nodes[id].feeds.iter().map(|_| Reorder::default()).collect(),
             tickers: Vec::new(),
@@ -79,19 +85,44 @@ impl Node {
     }
 
     pub fn push(&mut self, input: usize, events: Batch) {
-        self.queues[input].push(events);
+        self.gauge.spend(events.len());
+        self.queues[input].push(match self.began {
+            Some(began) if self.cursor <= began => saved::from(began, events),
+            _ => events,
+        });
+    }
+
+    /// Whether it holds more than the limit on state.
+    #[inline]
+    pub fn is_too_large(&mut self) -> bool {
+        let Self { gauge, kernel, queues, .. } = self;
+        gauge.check(|sample| kernel.heap(sample) + queues.iter().map(|queue| queue.heap(sample)).sum::<usize>())
+    }
+
+    /// The error for that, at `time`. It names the query that holds the most.
+    pub fn overflow(&self, plan: &Plan, time: Micros) -> Rejection {
+        let largest = self.kernel.largest();
+        let (node, query) = match &plan.nodes[self.id].kernel {
+            plan::Kernel::Reactor(reactor) => (self.id, Some(reactor.statements[largest].query)),
+            _ => (plan.nodes_of(&self.id, largest)[0], None),
+        };
+        let cause = format!("its state has grown past {}; {}", plan.limits.show(Limit::State), Limit::State.advice());
+        Rejection { time, position: None, node: Some(node), query, cause }
     }
 
     pub fn start_timers(&mut self, plan: &Plan, worker: Worker, first_event: Micros) {
         let feeds = plan.nodes[self.id].feeds.iter().map(|&feed| &plan.feeds[feed]).enumerate();
         let is_here = |route: &Route| !matches!(route, Route::Single(number) if number % worker.peers != worker.index);
         if is_here(feeds.clone().next().map_or(&Route::Single(0), |(_, feed)| &feed.route)) {
-            self.kernel.start(first_event);
+            self.kernel.start(first_event.max(self.cursor));
         }
-        let here = feeds.filter(|(_, feed)| is_here(&feed.route));
-        self.tickers = here
-            .filter_map(|(input, feed)| Some((input, Ticker::new(&plan.streams[feed.stream], first_event)?)))
-            .collect();
+        let ticker = |(input, feed): (usize, &plan::Feed)| {
+            let ticker = Ticker::new(&plan.streams[feed.stream], self.began.unwrap_or(first_event))?;
+            // After a restore, a join gets again the ticks that it would still hold.
+            let held = kernel::join_of(plan, self.id).map_or(0, |join| join.tables[input].retention + 1);
+            Some((input, Ticker { next: ticker.at_or_after(self.cursor - held), ..ticker }))
+        };
+        self.tickers = feeds.filter(|(_, feed)| is_here(&feed.route)).filter_map(ticker).collect();
     }
 
     /// The earliest time at which it has anything to do, given the events that it has.
@@ -121,16 +152,22 @@ impl Node {
             }
             self.load(limit, run, rejections);
         }
-        let mut context = context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), rejections);
-        let (rows, reached) = self.kernel.run(self.loaded, &mut context);
+        let until = self.loaded;
+        let (kernel, mut context) = self.context(run, rejections);
+        let (rows, reached) = kernel.run(until, &mut context);
         self.cursor = self.cursor.max(reached);
-        context.tally.rows += context.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len()) as u64;
+        let made = self.directed.iter().fold(rows.len(), |count, (_, rows)| count + rows.len());
+        self.tally.rows += made as u64;
+        self.gauge.spend(made);
         rows
     }
 
     /// Gives the kernel the next slice of events and ticks.
     fn load(&mut self, limit: Micros, run: Run<'_>, rejections: &mut Vec<Rejection>) {
         let mut until = self.queues.iter().fold(limit, |until, queue| queue.slice_end(until));
+        if let Some(most) = self.most_events {
+            until = self.queues.iter().filter_map(|queue| queue.end_of_first(most)).fold(until, Micros::min);
+        }
         let makes_ticks = self.skip_idle_ticks(&mut until);
         let mut batches: Vec<Batch> = self.queues.iter_mut().map(|queue| queue.take_before(until)).collect();
         let last_end = |input: usize| batches[input].end_times().last().copied();
@@ -140,24 +177,24 @@ impl Node {
         for (input, ticker) in self.tickers.iter_mut().filter(|_| makes_ticks) {
             let feed = &run.plan.feeds[run.plan.nodes[self.id].feeds[*input]];
             let ticks = ticker.take_before(until, feed.stream, &run.plan.streams[feed.stream]);
-            let mut scan = Scan { events: &ticks, node: self.id, rejections };
+            let mut failures = Vec::new();
+            let mut scan = Scan { events: &ticks, node: self.id, rejections: &mut failures };
             let rows = scan.filter(&feed.filter);
             scan.route(feed, rows.as_deref(), run.worker, |worker, share| {
                 if worker == run.worker.index {
                     batches[*input] = share;
                 }
             });
+            rejections.extend(failures.into_iter().filter(|failure| failure.time >= self.resumed_at));
         }
         for (input, events) in batches.into_iter().enumerate().filter(|(_, events)| !events.is_empty()) {
             self.tally.events += events.len() as u64;
             if let Some(family) = run.plan.sharing.families.get(&self.id) {
                 self.counts.add_events(&family.join.tables[input], &events);
             }
-            self.kernel.load(
-                input,
-                events,
-                &mut context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), rejections),
-            );
+            self.gauge.spend(events.len());
+            let (kernel, mut context) = self.context(run, rejections);
+            kernel.load(input, events, &mut context);
         }
         self.loaded = until;
     }
@@ -196,13 +233,13 @@ impl Node {
     /// Counts what was still waiting for the clock when it stopped.
     pub fn count_pending(&mut self, run: Run<'_>) {
         let mut rejections = Vec::new();
-        let mut context =
-            context(run, self.id, (&mut self.tally, &mut self.counts, &mut self.directed), &mut rejections);
-        self.kernel.count_pending(&mut context);
-        let Some(join) = kernel::join_of(run.plan, self.id) else { return };
+        let (contents, tickers) = (self.queues.iter().map(Reorder::contents).collect::<Vec<_>>(), self.tickers.clone());
+        let (id, cursor, last_event) = (self.id, self.cursor, self.last_event);
+        let (kernel, mut context) = self.context(run, &mut rejections);
+        kernel.count_pending(&mut context);
+        let Some(join) = kernel::join_of(run.plan, id) else { return };
         let is_trigger = |input: usize| join.searches.iter().any(|search| search.tables[search.trigger] == Some(input));
-        for (input, queue) in self.queues.iter().enumerate().filter(|(input, _)| is_trigger(*input)) {
-            let waiting = queue.contents();
+        for (input, waiting) in contents.iter().enumerate().filter(|(input, _)| is_trigger(*input)) {
             if context.counts(input) {
                 let variants = waiting.variants(join.tables[input].variant);
                 for (row, &due) in waiting.end_times().iter().enumerate() {
@@ -210,61 +247,40 @@ impl Node {
                 }
             }
         }
-        for (search, (input, ticker)) in join.searches.iter().flat_map(|s| self.tickers.iter().map(move |t| (s, t))) {
+        for (search, (input, ticker)) in join.searches.iter().flat_map(|s| tickers.iter().map(move |t| (s, t))) {
             if search.tables[search.trigger] != Some(*input) || join.aliases.len() == 1 {
                 continue;
             }
             let closing = if let plan::Extent::OpenEnd(within) = search.extent {
-                let opening = self.last_event - (self.last_event - ticker.next).rem_euclid(ticker.period);
-                Some(opening + within).filter(|&closing| closing >= self.cursor)
+                let opening = last_event - (last_event - ticker.next).rem_euclid(ticker.period);
+                Some(opening + within).filter(|&closing| closing >= cursor)
             } else {
                 // Windows that slide overlap, and the last to hold an event ends up to a whole span after it.
-                let reach = self.last_event + join.span.unwrap_or(0);
+                let reach = last_event + join.span.unwrap_or(0);
                 Some(reach - (reach - ticker.next).rem_euclid(ticker.period))
-                    .filter(|&closing| closing >= ticker.at_or_after(self.cursor))
+                    .filter(|&closing| closing >= ticker.at_or_after(cursor))
             };
             context.tally.has_open_window |= closing.is_some();
             context.tally.add_pending(0, closing);
         }
     }
 
-    pub fn snapshot(&self) -> NodeSnapshot {
-        debug_assert_eq!(self.cursor, self.loaded, "a snapshot is taken between rounds");
-        let queued = self.queues.iter().map(Reorder::contents).collect();
-        let (tickers, last_required, cursor) = (self.tickers.clone(), self.last_required, self.cursor);
-        NodeSnapshot {
-            queued,
-            tickers,
-            last_required,
-            last_event: self.last_event,
-            cursor,
-            kernel: self.kernel.snapshot(),
-        }
-    }
-
-    pub fn restore(&mut self, snapshot: NodeSnapshot) -> postcard::Result<()> {
-        self.queues.iter_mut().zip(snapshot.queued).for_each(|(queue, events)| queue.push(events));
-        (self.tickers, self.last_required, self.last_event) =
-            (snapshot.tickers, snapshot.last_required, snapshot.last_event);
-        self.skip_to(snapshot.cursor);
-        self.kernel.restore(&snapshot.kernel, snapshot.cursor)
-    }
-}
-
-fn context<'a>(
-    run: Run<'a>,
-    node: NodeId,
-    (tally, counts, directed): (&'a mut Tally, &'a mut Counts, &'a mut Vec<(usize, Batch)>),
-    rejections: &'a mut Vec<Rejection>,
-) -> Context<'a> {
-    Context {
-        plan: run.plan,
-        node,
-        is_first_worker: run.worker.index == 0,
-        first_event: run.first_event,
-        tally,
-        variants: &mut counts.variants,
-        directed,
-        rejections,
+    fn context<'a>(
+        &'a mut self,
+        run: Run<'a>,
+        rejections: &'a mut Vec<Rejection>,
+    ) -> (&'a mut dyn Kernel, Context<'a>) {
+        let context = Context {
+            plan: run.plan,
+            node: self.id,
+            is_first_worker: run.worker.index == 0,
+            first_event: self.began.unwrap_or(run.first_event),
+            tally: &mut self.tally,
+            gauge: &mut self.gauge,
+            variants: &mut self.counts.variants,
+            directed: &mut self.directed,
+            rejections,
+        };
+        (&mut *self.kernel, context)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use epl_compiler::time::Micros;
 
+use crate::data::size::{Size, extrapolate};
 use crate::data::{Batch, Rows};
 
 /// Sorted runs of events. Runs that do not overlap are never merged or sorted again.
@@ -48,6 +49,12 @@ impl Reorder {
         limit
     }
 
+    /// A time just after the first `count` events of the earliest run.
+    pub fn end_of_first(&self, count: usize) -> Option<Micros> {
+        let (run, taken) = self.runs.first_key_value()?.1;
+        Some(run.end_times()[run.len().min(taken + count) - 1] + 1)
+    }
+
     /// Removes the events that end before `time`.
     pub fn take_before(&mut self, time: Micros) -> Batch {
         let (mut ready, mut overlaps) = (Batch::default(), false);
@@ -75,5 +82,13 @@ impl Reorder {
         let mut all = Batch::default();
         self.runs.values().for_each(|(run, taken)| all.extend(run, &Rows::Range(*taken..run.len())));
         all.sorted()
+    }
+}
+
+impl Size for Reorder {
+    fn heap(&self, sample: usize) -> usize {
+        /// What a run costs however short it is.
+        const RUN: usize = 512;
+        extrapolate(self.runs.len(), sample, self.runs.values().map(|run| RUN + run.0.heap(sample)))
     }
 }

@@ -2,11 +2,10 @@
 
 use epl_compiler::plan::{Stream, StreamId};
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
 
 use crate::data::{Batch, Column, Places, root};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Ticker {
     pub period: Micros,
     /// The first tick that has been neither made nor skipped.

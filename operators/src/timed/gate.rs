@@ -51,10 +51,11 @@ pub(crate) struct Gate<'s, T: Ordered, D> {
 }
 
 impl<'s, T: Ordered, D: 'static> Gate<'s, T, D> {
-    /// `times` is given rows and their timestamp. The input's peaks are added to `peaks`.
+    /// `times` is given rows and their timestamp. The input's peaks are added to `peaks`. If the run `may_be_saved`,
+    /// no row is given an earlier timestamp, which could put it in a snapshot that it comes after.
     pub fn new(
         rows: StreamVec<'s, T, D>,
-        pace: Pace<T>,
+        (pace, may_be_saved): (Pace<T>, bool),
         peaks: &mut Vec<StreamVec<'s, T, Micros>>,
         mut times: impl FnMut(&[D], &T) -> Vec<Micros> + 'static,
     ) -> Self {
@@ -79,7 +80,9 @@ impl<'s, T: Ordered, D: 'static> Gate<'s, T, D> {
                     let mut late = Vec::new();
                     judged.push(timed.without_late(watermark, &mut late));
                     late_port.give(late, &capability);
-                    if earliest.as_ref().is_none_or(|held| time < held.time()) {
+                    if may_be_saved {
+                        port.give(std::mem::take(&mut judged), &capability);
+                    } else if earliest.as_ref().is_none_or(|held| time < held.time()) {
                         earliest = Some(capability(0));
                     }
                 });

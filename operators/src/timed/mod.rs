@@ -17,7 +17,7 @@ use timely::dataflow::operators::vec::Map;
 
 pub(crate) use self::gate::{Gate, Late, Timed};
 use crate::data::key::stable_hash;
-use crate::dataflow::{Ordered, Pace, Port, Timeline};
+use crate::dataflow::{Ordered, Pace, Port, Stash, Timeline};
 
 /// Gives a stream event time, for the operators of [`InTime`].
 pub trait EventTime<'s, T: Ordered, D: 'static> {
@@ -49,7 +49,7 @@ impl<'s, T: Ordered, D: 'static> EventTime<'s, T, D> for StreamVec<'s, T, D> {
         time: impl Fn(&D) -> Micros + 'static,
     ) -> (InTime<'s, T, D>, StreamVec<'s, T, D>) {
         let (scope, mut peaks) = (self.scope(), Vec::new());
-        let gate = Gate::new(self, pace.clone(), &mut peaks, move |rows, _| rows.iter().map(&time).collect());
+        let gate = Gate::new(self, (pace.clone(), false), &mut peaks, move |rows, _| rows.iter().map(&time).collect());
         let timeline = Timeline::new(scope, pace, peaks);
         let (timed, late) = gate.open(&timeline);
         (
@@ -125,19 +125,20 @@ impl<'s, T: Ordered, D: 'static> InTime<'s, T, D> {
         let (scope, pace) = (self.rows.scope(), self.timeline.pace.clone());
         let mut builder = OperatorBuilder::new(name.into(), scope);
         let (mut input, (mut port, released)) = (builder.new_input(self.rows, Pipeline), Port::new(&mut builder));
-        let (mut held, mut arrivals) = (BTreeMap::new(), 0u64..);
+        let (mut stash, mut held, mut arrivals) = (Stash::new(), BTreeMap::new(), 0u64..);
         self.timeline.follow(scope, builder, move |turn| {
-            input.for_each(|_, rows| {
-                held.extend(rows.drain(..).zip(&mut arrivals).map(|((time, row), at)| ((time, at), row)))
-            });
+            input.for_each(|stamp, rows| stash.add(stamp.least(), rows.drain(..)));
+            held.extend(stash.take(turn).zip(&mut arrivals).map(|((time, row), at)| ((time, at), row)));
             let mut due = Vec::new();
-            while let Some(entry) =
-                held.first_entry().filter(|entry| turn.watermark.is_none_or(|mark| entry.key().0 < mark))
+            // No snapshot has these rows, so they leave before one is taken.
+            let watermark = turn.watermark.filter(|_| turn.snapshot.is_none());
+            while let Some(entry) = held.first_entry().filter(|entry| watermark.is_none_or(|mark| entry.key().0 < mark))
             {
                 due.push((entry.key().0, entry.remove()));
             }
             edit(&mut due, turn.watermark.unwrap_or(Micros::MAX));
-            port.give_each(due.into_iter().map(|(time, row)| (pace.timestamp(time), row)), &|port| {
+            let last = turn.watermark.map_or(Micros::MAX, |mark| mark.saturating_sub(1));
+            port.give_each(due.into_iter().map(|(time, row)| (pace.timestamp(time.min(last)), row)), &|port| {
                 turn.capability(port)
             });
             None

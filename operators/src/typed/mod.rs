@@ -19,9 +19,12 @@ use serde::de::DeserializeOwned;
 use timely::dataflow::operators::Concatenate;
 use timely::dataflow::{Scope, Stream, StreamVec};
 
-use crate::dataflow::{LateEvents, Ordered, Outputs, Pace, Parcel, Timeline, render};
+use crate::dataflow::{
+    LateEvents, Ordered, Outputs, Pace, Parcel, Recovery, Request, Savers, Timeline, render, stages,
+};
 use crate::notice::Failure;
 use crate::rows::{Error, NO_TIME, Reading, Router, Target};
+use crate::snapshot::Resume;
 use crate::stage::{Events, Until};
 use crate::timed::Gate;
 
@@ -36,9 +39,9 @@ pub trait Epl<'s, T: Ordered> {
 
 impl<'s, T: Ordered, R: Serialize + DeserializeOwned + 'static> Epl<'s, T> for StreamVec<'s, T, R> {
     fn epl(self, plan: &Arc<Plan>, target: impl Into<Target>, pace: Pace<T>) -> EplBuilder<'s, T> {
-        let setup =
-            Setup { plan: plan.clone(), pace, reading: Reading::default(), fed: BTreeSet::new(), peaks: Vec::new() };
-        EplBuilder { scope: self.scope(), setup, until: Until::LastEvent, inputs: Vec::new() }.input(target, self)
+        let setup = Setup::new(plan.clone(), pace);
+        EplBuilder { scope: self.scope(), setup, until: Until::LastEvent, resume: None, inputs: Vec::new() }
+            .input(target, self)
     }
 }
 
@@ -48,6 +51,7 @@ pub struct EplBuilder<'s, T: Ordered> {
     scope: Scope<'s, T>,
     setup: Setup<'s, T>,
     until: Until,
+    resume: Option<Arc<Resume>>,
     pub(crate) inputs: Vec<Begin<'s, T>>,
 }
 
@@ -62,6 +66,7 @@ pub(crate) struct Setup<'s, T: Ordered> {
     pub reading: Reading,
     pub fed: BTreeSet<StreamId>,
     pub peaks: Vec<StreamVec<'s, T, Micros>>,
+    requests: Option<StreamVec<'s, T, Request>>,
 }
 
 /// What the second step adds to.
@@ -74,6 +79,10 @@ pub(crate) struct Attached<'s, T: Ordered> {
 }
 
 impl<T: Ordered> Setup<'_, T> {
+    pub fn new(plan: Arc<Plan>, pace: Pace<T>) -> Self {
+        Self { plan, pace, reading: Reading::default(), fed: BTreeSet::new(), peaks: Vec::new(), requests: None }
+    }
+
     /// Checks that rows of type `R` can be the events of `target`.
     pub fn router<R: DeserializeOwned>(&mut self, target: &Target) -> Result<Router, Error> {
         let router = Router::new(&self.plan, target, self.reading.clone())?;
@@ -116,7 +125,7 @@ impl<'s, T: Ordered> EplBuilder<'s, T> {
             let (mut timer, pace) = (router.clone(), setup.pace.clone());
             let times =
                 move |rows: &[R], timestamp: &T| timer.times(rows, pace.watermark(timestamp).unwrap_or(NO_TIME));
-            let gate = Gate::new(rows, setup.pace.clone(), &mut setup.peaks, times);
+            let gate = Gate::new(rows, (setup.pace.clone(), setup.requests.is_some()), &mut setup.peaks, times);
             Ok(Box::new(move |timeline, attached| encode::attach(gate.open(timeline), router, attached)))
         }));
         self
@@ -145,17 +154,41 @@ impl<'s, T: Ordered> EplBuilder<'s, T> {
         Self { until, ..self }
     }
 
+    /// Has [`Outputs::snapshots`] give a snapshot for each of `requests`, and one when the inputs close. The frontier
+    /// of `requests` holds the plan back as that of an input does, so advance it with them.
+    pub fn snapshots(mut self, requests: StreamVec<'s, T, Request>) -> Self {
+        self.setup.requests = Some(requests);
+        self
+    }
+
+    /// Goes on from a snapshot, which every worker must be given. Send the events that it does not have: those that
+    /// were sent at its timestamp or later.
+    pub fn resume(self, resume: Arc<Resume>) -> Self {
+        Self { resume: Some(resume), ..self }
+    }
+
     /// Adds the operators. It fails if a name or a type does not fit the program, or an input stream is left out.
     pub fn run(mut self) -> Result<Outputs<'s, T>, Error> {
         let finishes = self.inputs.into_iter().map(|begin| begin(&mut self.setup)).collect::<Result<Vec<_>, _>>()?;
         self.setup.check_all_are_fed()?;
-        let Setup { plan, pace, peaks, .. } = self.setup;
-        let timeline = Timeline::new(self.scope, pace, peaks);
+        let Setup { plan, pace, peaks, requests, reading, .. } = self.setup;
+        let recovery = Recovery { requests, resume: self.resume.as_deref() };
+        let stages = stages(self.scope, &plan, recovery.resume).map_err(Error::new)?;
+        let timeline = Timeline::new(self.scope, pace, peaks).with_recovery(&recovery);
+        let mut savers = Savers::new(self.scope, timeline.may_be_saved());
+        let waiting =
+            ties::restore(recovery.resume, reading.tie_field.is_some(), (self.scope.index(), self.scope.peers()));
         let mut attached = Attached { tied: Vec::new(), events: Vec::new(), failures: Vec::new(), late: Vec::new() };
         finishes.into_iter().for_each(|finish| finish(&timeline, &mut attached));
         let Attached { tied, mut events, mut failures, late } = attached;
-        events.push(ties::break_ties(self.scope.concatenate(tied), &plan, &timeline, &mut failures));
-        let mut outputs = render(self.scope.concatenate(events), &plan, timeline, self.until);
+        events.push(ties::break_ties(
+            self.scope.concatenate(tied),
+            waiting,
+            &plan,
+            &timeline,
+            (&mut failures, &mut savers),
+        ));
+        let mut outputs = render(self.scope.concatenate(events), stages, timeline, self.until, savers);
         (outputs.failures, outputs.late) = (failures, late);
         Ok(outputs)
     }

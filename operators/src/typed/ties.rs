@@ -15,8 +15,9 @@ use timely::dataflow::{Stream, StreamVec};
 
 use crate::data::key::{encode, stable_hash};
 use crate::data::{Batch, Cells, Position, Rows};
-use crate::dataflow::{Ordered, Parcel, Port, Timeline, to_worker};
+use crate::dataflow::{Ordered, Parcel, Port, Savers, Stash, Timeline, to_worker};
 use crate::notice::Failure;
+use crate::snapshot::{Resume, SavedEvents, Share, Unordered, field_labels};
 use crate::stage::{Events, Packet, Reorder};
 
 /// Stands in a packet for the stream of events that no query reads.
@@ -80,27 +81,55 @@ pub(super) fn route(
     packets.extend(shares.map(|(worker, rows)| Packet { worker, feed, events: events.take(&Rows::Picked(rows)) }));
 }
 
+/// One worker's share of the events that were waiting when a snapshot was taken.
+pub(super) fn restore(resume: Option<&Resume>, has_tie_field: bool, (worker, peers): (usize, usize)) -> Vec<Packet> {
+    let mut packets = Vec::new();
+    for (stream, events) in resume.iter().flat_map(|resume| resume.unordered.iter().cloned()) {
+        // With no tie field, the positions were those of the other run's routing.
+        let blank = vec![Position::from_bits(0); events.len()];
+        let events = if has_tie_field { events } else { with_positions(events, blank) };
+        route(stream, events, has_tie_field, peers, &mut packets);
+    }
+    packets.retain(|packet| packet.worker == worker);
+    packets
+}
+
+fn save(plan: &Plan, queues: &BTreeMap<usize, Reorder>) -> Share {
+    let save = |(&feed, queue): (&usize, &Reorder)| {
+        let (stream, events) = (plan.streams.get(feed), queue.contents());
+        (!events.is_empty()).then(|| Unordered {
+            stream: stream.map(|stream| stream.name.clone()),
+            fields: stream.map(|stream| field_labels(&stream.fields)).unwrap_or_default(),
+            events: SavedEvents::new(&events, &Rows::Range(0..events.len()), events.columns.len()),
+        })
+    };
+    Share { unordered: queues.iter().filter_map(save).collect(), ..Share::default() }
+}
+
+/// `waiting` are events that this worker has already.
 pub(super) fn break_ties<'s, T: Ordered>(
     tied: Stream<'s, T, Parcel>,
+    waiting: Vec<Packet>,
     plan: &Arc<Plan>,
     timeline: &Timeline<'s, T>,
-    failures: &mut Vec<StreamVec<'s, T, Failure>>,
+    (failures, savers): (&mut Vec<StreamVec<'s, T, Failure>>, &mut Savers<'s, T>),
 ) -> StreamVec<'s, T, Events> {
     let (scope, plan) = (tied.scope(), plan.clone());
     let mut builder = OperatorBuilder::new("EplTies".into(), scope);
     let (mut input, mut queues) = (builder.new_input(tied, to_worker()), BTreeMap::<usize, Reorder>::new());
     let ((mut port, events), mut failure_port) = (Port::new(&mut builder), Port::wired(&mut builder, failures));
+    let (mut share_port, mut stash, saved_plan) = (savers.port(&mut builder), Stash::new(), plan.clone());
+    waiting.into_iter().for_each(|packet| queues.entry(packet.feed).or_default().push(packet.events));
     let fits = move |packet: &Packet| {
         let fields = plan.streams.get(packet.feed).into_iter().flat_map(|stream| &stream.fields);
         packet.events.has_layout(fields.map(|field| field.ty))
     };
     timeline.follow(scope, builder, move |turn| {
         let (mut ready, mut failures, watermark) = (Vec::new(), Vec::new(), turn.watermark.unwrap_or(Micros::MAX));
-        input.for_each(|_, parcel| {
-            parcel.open(&fits).for_each(|packet| match packet {
-                Ok(packet) => queues.entry(packet.feed).or_default().push(packet.events),
-                Err(cause) => failures.push(Failure::new("input", None, cause)),
-            })
+        input.for_each(|stamp, parcel| stash.add(stamp.least(), parcel.open(&fits)));
+        stash.take(turn).for_each(|packet| match packet {
+            Ok(packet) => queues.entry(packet.feed).or_default().push(packet.events),
+            Err(cause) => failures.push(Failure::new("input", None, cause)),
         });
         while queues.values().filter_map(Reorder::earliest).any(|time| time < watermark) {
             let until = queues.values().fold(watermark, |until, queue| queue.slice_end(until));
@@ -110,6 +139,7 @@ pub(super) fn break_ties<'s, T: Ordered>(
             let slices = number(slices.filter(|slice| !slice.1.is_empty()).collect());
             ready.extend(slices.into_iter().map(|(stream, batch)| Events::new(stream, batch)));
         }
+        share_port.save(turn, || Some(save(&saved_plan, &queues)));
         port.give(ready, &|port| turn.capability(port));
         failure_port.give(failures, &|port| turn.capability(port));
         None

@@ -4,6 +4,7 @@ mod citizen;
 #[cfg(feature = "differential")]
 mod collections;
 mod host;
+mod recovery;
 mod time;
 mod timed;
 mod types;

@@ -2,7 +2,7 @@
 
 use epl_tests::Driver;
 use serde_json::json;
-use timely_epl::{Engine, Options, RestoreError, Until};
+use timely_epl::{Options, Until};
 
 const STREAMS: &str = "CREATE STREAM s (id STRING, n BIGINT)
     CREATE STREAM once (id STRING, n BIGINT) WATERMARK 50 DEDUPLICATE BY id
@@ -68,16 +68,4 @@ fn esper_state_does_not_grow_when_every_key_is_new() {
     ] {
         assert_bounded(&format!("; select {statement}"));
     }
-}
-
-#[test]
-fn a_snapshot_is_refused_by_another_program() {
-    let plan = |within| {
-        timely_epl::compile(&format!("{STREAMS}CREATE QUERY q SELECT a.id FROM s a, s b PATTERN a;b WITHIN {within}"))
-            .unwrap()
-            .plan
-    };
-    let snapshot = || Engine::new(plan(5), Until::LastEvent).snapshot();
-    assert!(Engine::restore(plan(5), snapshot()).is_ok());
-    assert!(matches!(Engine::restore(plan(6), snapshot()), Err(RestoreError::OtherPlan)));
 }

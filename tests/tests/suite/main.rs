@@ -14,6 +14,7 @@ mod mutation;
 mod output;
 mod plans;
 mod random;
+mod resume;
 mod sharing;
 mod traps;
 mod user_functions;

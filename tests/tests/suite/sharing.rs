@@ -7,9 +7,9 @@ use epl_connectors::JsonLines;
 use epl_tests::{Sandbox, json_lines, to_events};
 use fastrand::Rng;
 use serde_json::{Value, json};
-use timely_epl::{Engine, Notice, Plan, Until};
+use timely_epl::{Engine, Notice, Plan, Resume, Until};
 
-const STREAMS: &str = "CREATE STREAM s (id STRING, kind STRING, n BIGINT, x DOUBLE, any ANY);\n";
+pub const STREAMS: &str = "CREATE STREAM s (id STRING, kind STRING, n BIGINT, x DOUBLE, any ANY);\n";
 
 /// In each copy of a query, `#` stands for a small number, and `$` for the number of the copy.
 const QUERIES: &[&str] = &[
@@ -31,7 +31,7 @@ const QUERIES: &[&str] = &[
     "SELECT a.id AS id FROM s a, due b PATTERN a;b WHERE a.id = b.id AND a.n = # WITHIN 4",
 ];
 
-fn program(copies: usize, rng: &mut Rng) -> String {
+pub fn program(copies: usize, rng: &mut Rng) -> String {
     let mut text = STREAMS.to_owned();
     for (shape, query) in QUERIES.iter().enumerate() {
         for copy in 0..copies {
@@ -46,7 +46,7 @@ fn program(copies: usize, rng: &mut Rng) -> String {
     text
 }
 
-fn events(rng: &mut Rng) -> Vec<Value> {
+pub fn events(rng: &mut Rng) -> Vec<Value> {
     let mut time = 0;
     let event = |_| {
         time += rng.i64(0..3);
@@ -77,7 +77,8 @@ fn run(plan: Arc<Plan>, events: &[Value], restarts: bool) -> (BTreeMap<usize, St
         if restarts && line % 40 == 39 {
             engine.advance(event["_end_time_"].as_i64().unwrap() * 1000);
             take(&mut engine);
-            engine = Engine::restore(plan.clone(), engine.snapshot()).unwrap();
+            engine =
+                Engine::resume(&Resume::new(&plan, engine.snapshot().unwrap()).unwrap(), Until::LastEvent).unwrap();
         }
     }
     engine.finish();

@@ -40,7 +40,9 @@ fn run(program: &str) -> (Json, Vec<String>) {
     }
     let (rows, last_notices) = driver.finish();
     let rejection = |notice| match notice {
-        Notice::Rejected(rejection) => Some(format!("{}: {}", rejection.position?.line(), rejection.cause)),
+        Notice::Rejected(rejection) | Notice::Stopped(rejection) => {
+            Some(format!("{}: {}", rejection.position?.line(), rejection.cause))
+        }
         Notice::Tally(_) => None,
     };
     (

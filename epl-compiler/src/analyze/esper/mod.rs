@@ -72,6 +72,7 @@ pub(super) fn bind(
     };
     Query {
         name: wires.name.clone(),
+        definition: 0,
         aliases: wires.reads.iter().map(|&stream| (String::new(), stream)).collect(),
         branches: Vec::new(),
         columns,

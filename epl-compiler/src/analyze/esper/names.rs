@@ -103,7 +103,11 @@ impl Binder<'_> {
         let aliases = &mut self.names().plan.aliases;
         let known = aliases.iter().position(|alias| (alias.tag, alias.nth) == (event.tag, nth));
         if known.is_none() && aliases.len() == limits::EVENTS_READ {
-            self.report(Diagnostic::error(span, format!("a statement reads at most {} events", limits::EVENTS_READ)));
+            self.report(Diagnostic::past(
+                None,
+                span,
+                format!("a statement reads at most {} events", limits::EVENTS_READ),
+            ));
             return 0;
         }
         let name = nth.map_or(event.name.clone(), |nth| format!("{}[{nth}]", event.name));

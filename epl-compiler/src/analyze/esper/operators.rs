@@ -2,9 +2,9 @@
 
 use super::super::bind::{Binder, Operand};
 use super::names::Aggregation;
+use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, Function};
-use crate::limits;
 use crate::plan::reactor::{Computed, Lookback, SubselectResult, Total, TotalFunction};
 use crate::planner::intern;
 use crate::scalar::{Arithmetic, Comparison};
@@ -257,6 +257,16 @@ impl Binder<'_> {
         })
     }
 
+    /// How many events back a function looks.
+    fn reach(&mut self, syntax: &ast::Expr) -> u64 {
+        let (count, most) = (self.constant_count(syntax, u32::MAX.into()), self.context.limit(Limit::Lookback) as u64);
+        if count > most {
+            let message = format!("this looks more than {most} events back");
+            self.report(Diagnostic::past(Some(Limit::Lookback), syntax.span, message));
+        }
+        count.min(most)
+    }
+
     /// An argument in which `*` or a stream's name stands for the event.
     fn event_or_value(&mut self, syntax: &ast::Expr) -> Operand {
         match (&syntax.kind, self.frame().events.first().cloned()) {
@@ -274,9 +284,7 @@ impl Binder<'_> {
             _ => (&arguments[0], None),
         };
         let value = self.event_or_value(value).expr;
-        let (ty, fixed) = (value.ty, |binder: &mut Self| {
-            count.map_or(1, |count| binder.constant_count(count, limits::LOOKBACK)) as usize
-        });
+        let (ty, fixed) = (value.ty, |binder: &mut Self| count.map_or(1, |count| binder.reach(count)) as usize);
         if is_row_pattern {
             let count = fixed(self);
             let (tag, values) = self.names().previous.as_mut().expect("it was just seen");
@@ -342,7 +350,7 @@ impl Binder<'_> {
         let argument = self.require(operand, if is_numeric { Type::Double } else { Type::Any }, &format!("`{name}`"));
         let filter = match (&mut function, arguments.get(1)) {
             (First(skipped) | Last(skipped), Some(index)) if matches!(index.kind, ExprKind::Literal(Value::Int(_))) => {
-                *skipped = self.constant_count(index, limits::LOOKBACK) as usize;
+                *skipped = self.reach(index) as usize;
                 None
             }
             (_, filter) => filter.map(|filter| self.bind_condition(filter)),

@@ -2,35 +2,42 @@
 
 use super::super::bind::Binder;
 use super::names::{Aggregation, Fields, Visible};
+use crate::Limit;
 use crate::diagnostic::Diagnostic;
-use crate::limits;
 use crate::plan::Field;
 use crate::plan::reactor::{Computed, Instruction, Recognize, Variable, Window};
 use crate::syntax::esper::ast::{self, RowPattern};
 use crate::syntax::esper::unsupported;
 
 /// Appends the instructions of `pattern`, unless the program grows past its limit.
-fn compile(pattern: &RowPattern, variables: &[Visible], program: &mut Vec<Instruction>) -> Option<()> {
+fn compile(
+    pattern: &RowPattern,
+    variables: &[Visible],
+    most_states: usize,
+    program: &mut Vec<Instruction>,
+) -> Option<()> {
     let reserve = |program: &mut Vec<Instruction>| {
         program.push(Instruction::Accept);
-        (program.len() <= limits::ROW_PATTERN).then(|| program.len() - 1)
+        (program.len() <= most_states).then(|| program.len() - 1)
     };
     match pattern {
         RowPattern::Variable(name) => {
             let at = reserve(program)?;
             program[at] = Instruction::Take(variables.iter().position(|variable| variable.name == name.text)?);
         }
-        RowPattern::Sequence(steps) => steps.iter().try_for_each(|step| compile(step, variables, program))?,
+        RowPattern::Sequence(steps) => {
+            steps.iter().try_for_each(|step| compile(step, variables, most_states, program))?
+        }
         RowPattern::Either(alternatives) => {
             let (last, others) = alternatives.split_last()?;
             let mut exits = Vec::new();
             for alternative in others {
                 let fork = reserve(program)?;
-                compile(alternative, variables, program)?;
+                compile(alternative, variables, most_states, program)?;
                 exits.push(reserve(program)?);
                 program[fork] = Instruction::Fork(fork + 1, program.len());
             }
-            compile(last, variables, program)?;
+            compile(last, variables, most_states, program)?;
             let end = program.len();
             exits.into_iter().for_each(|exit| program[exit] = Instruction::Jump(end));
         }
@@ -39,12 +46,12 @@ fn compile(pattern: &RowPattern, variables: &[Visible], program: &mut Vec<Instru
                 // Even a pattern that compiles to nothing must count against the limit.
                 let at = reserve(program)?;
                 program[at] = Instruction::Jump(at + 1);
-                compile(inner, variables, program)?;
+                compile(inner, variables, most_states, program)?;
             }
             let mut forks = Vec::new();
             for _ in 0..most.map_or(1, |most| most.saturating_sub(*least)) {
                 forks.push(reserve(program)?);
-                compile(inner, variables, program)?;
+                compile(inner, variables, most_states, program)?;
             }
             program.extend(most.is_none().then(|| Instruction::Jump(forks[0])));
             let end = program.len();
@@ -95,10 +102,12 @@ impl Binder<'_> {
         let partition_by = syntax.partition_by.iter().map(|key| self.bind(key)).collect();
         let (mut visible, mut program) = (Vec::new(), Vec::new());
         self.variables(&syntax.pattern, &row, false, &mut visible);
-        if compile(&syntax.pattern, &visible, &mut program).is_none() {
-            self.report(Diagnostic::error(
+        let most_states = self.context.limit(Limit::RowPattern);
+        if compile(&syntax.pattern, &visible, most_states, &mut program).is_none() {
+            self.report(Diagnostic::past(
+                Some(Limit::RowPattern),
                 syntax.span,
-                format!("this row pattern has more than {} states", limits::ROW_PATTERN),
+                format!("this row pattern has more than {most_states} states"),
             ));
         }
         program.push(Instruction::Accept);

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::{FEWEST, fill, group, take_constants};
 use crate::expr::{Expr, ExprKind};
 use crate::plan::{Check, Family, Feed, Join, Kernel, Lookup, NodeId, Plan, Probe, Search, Step};
+use crate::time::Micros;
 use crate::value::{Type, Value};
 
 struct Candidate<'a> {
@@ -16,13 +17,13 @@ struct Candidate<'a> {
     constants: Vec<Value>,
 }
 
-pub(super) fn find(plan: &Plan) -> BTreeMap<NodeId, Family> {
+pub(super) fn find(plan: &Plan, cohort: &dyn Fn(NodeId) -> Option<Micros>) -> BTreeMap<NodeId, Family> {
     // In the order in which they run, so that a leader comes before all that read its family's rows.
     let groups = plan.stages.iter().flat_map(|stage| &stage.groups);
     let candidates = groups.filter_map(|group| candidate(plan, *group.iter().exactly_one().ok()?));
     let alike = group(candidates, |candidate| {
         let feeds: Vec<_> = candidate.feeds.iter().map(|feed| (feed.stream, &feed.columns, &feed.route)).collect();
-        format!("{:?}", (plan.nodes[candidate.node].stage, feeds, &candidate.template))
+        format!("{:?}", (plan.nodes[candidate.node].stage, cohort(candidate.node), feeds, &candidate.template))
     });
     let mut families = BTreeMap::new();
     for members in alike.into_iter().filter(|members| members.len() > 1) {

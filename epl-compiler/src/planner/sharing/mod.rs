@@ -11,14 +11,16 @@ use std::fmt::Debug;
 use itertools::Itertools;
 
 use crate::expr::{Expr, ExprKind};
-use crate::plan::{Constants, Plan, Sharing};
+use crate::plan::{Constants, NodeId, Plan, Sharing};
+use crate::time::Micros;
 use crate::value::Value;
 
 /// Fewer queries than this are quicker apart, since sharing costs something for each event.
 const FEWEST: usize = 8;
 
-pub(super) fn plan(plan: &Plan) -> Sharing {
-    let families = families::find(plan);
+/// Only joins of one `cohort` are in a family.
+pub(super) fn plan(plan: &Plan, cohort: &dyn Fn(NodeId) -> Option<Micros>) -> Sharing {
+    let families = families::find(plan, cohort);
     Sharing { scans: selectors::find(plan, &families), families }
 }
 

@@ -7,6 +7,7 @@ mod collect;
 mod first;
 mod output;
 mod partial;
+mod saved;
 mod search;
 mod serial;
 mod table;
@@ -16,13 +17,12 @@ use std::sync::Arc;
 
 use epl_compiler::plan::{self, Step, Trap};
 use epl_compiler::time::{self, Micros};
-use serde::{Deserialize, Serialize};
 
 use self::output::Located;
 use self::partial::{Partials, View};
 use self::search::{CHUNK, Progress, Searcher};
-use self::serial::{Partition, Partitions};
-use self::table::{Table, TableSnapshot};
+use self::serial::Partitions;
+use self::table::Table;
 use self::triggers::Triggers;
 use super::{BEGINNING, Context, Kernel};
 use crate::aggregate::Aggregator;
@@ -30,11 +30,14 @@ use crate::data::key::Dictionary;
 use crate::data::{Batch, Place};
 use crate::eval::{Failures, UserState};
 use crate::notice::Rejection;
+use crate::snapshot::{Loader, Saver};
 
 /// The most matches found in one call, unless a single instant has more.
 const ROOM: usize = 1 << 16;
 /// The same under `BATCHMODE`, where each match that is kept rules out many that have not been looked for yet.
 const BATCHMODE_ROOM: usize = 1 << 11;
+/// About what a match takes as a row. Those of one instant are all held at once, and so count as state.
+const MATCH_BYTES: usize = 200;
 
 pub(super) struct Join {
     plan: Arc<plan::Join>,
@@ -62,13 +65,6 @@ struct Store {
 struct SearchState {
     triggers: Triggers,
     aggregators: Vec<Option<Box<dyn Aggregator>>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Snapshot {
-    tables: Vec<TableSnapshot>,
-    partitions: Vec<(Box<[u8]>, Partition)>,
-    latest: Micros,
 }
 
 /// What one attempt at a run of instants has to report, if it is not abandoned.
@@ -302,7 +298,7 @@ impl Kernel for Join {
             let reached = self.nth_due(self.pace - 1).map_or(until, |due| until.min(due + 1));
             let is_one_instant = self.pace == 1 || reached == first_due + 1;
             let room = if is_one_instant {
-                usize::MAX
+                context.gauge.limit / MATCH_BYTES
             } else if plan.is_batchmode {
                 BATCHMODE_ROOM
             } else {
@@ -313,6 +309,10 @@ impl Kernel for Join {
                 // Which candidates `BATCHMODE` spares depends on the pace, and which errors are reported must not.
                 Some(_) if plan.is_batchmode && !is_one_instant && !findings.failures.is_empty() => self.pace = 1,
                 Some(found) => break (reached, found, findings),
+                None if is_one_instant => {
+                    context.gauge.is_over = true;
+                    return (rows, self.cursor);
+                }
                 None => self.pace = self.pace.div_ceil(8),
             }
         };
@@ -376,25 +376,16 @@ impl Kernel for Join {
         }
     }
 
-    fn snapshot(&self) -> Vec<u8> {
-        let tables = self.store.tables.iter().zip(&self.plan.tables);
-        let mut partitions: Vec<_> = self.partitions.by_key.clone().into_iter().collect();
-        partitions.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        let tables = tables.map(|(table, plan)| table.snapshot(self.cursor - plan.retention)).collect();
-        postcard::to_stdvec(&Snapshot { tables, partitions, latest: self.latest }).expect("a snapshot is plain data")
+    fn save(&self, saver: &mut Saver<'_>) {
+        self.save_state(saver);
     }
 
-    fn restore(&mut self, snapshot: &[u8], cursor: Micros) -> postcard::Result<()> {
-        let Snapshot { tables, partitions, latest } = postcard::from_bytes(snapshot)?;
-        for ((table, plan), saved) in self.store.tables.iter_mut().zip(&self.plan.tables).zip(tables) {
-            table.restore(plan, saved, &mut self.store.dictionary)?;
-        }
-        self.searches
-            .iter_mut()
-            .for_each(|search| search.triggers.load(&self.store.tables[search.triggers.table], 0, cursor));
-        self.partitions.by_key.extend(partitions);
-        (self.cursor, self.latest, self.sweep_after) = (cursor, latest, Some(cursor));
-        Ok(())
+    fn restore(&mut self, loader: &Loader<'_>) -> Option<()> {
+        self.restore_state(loader)
+    }
+
+    fn largest(&self) -> usize {
+        self.largest_variant()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use epl_compiler::time::Micros;
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::output::Located;
 use super::partial::{Partials, View};
@@ -11,10 +10,10 @@ use crate::data::{Column, OwnedPlace, Place, Places, Rows};
 use crate::eval::UserState;
 use crate::kernel::BEGINNING;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct Partition {
     /// The end of the last match that `BATCHMODE` kept.
-    floor: Option<OwnedPlace>,
+    pub floor: Option<OwnedPlace>,
     pub state: UserState,
 }
 
@@ -25,6 +24,11 @@ impl Partition {
             .as_ref()
             .map(OwnedPlace::get)
             .is_none_or(|floor| if is_ordered { start >= floor } else { start.time >= floor.time })
+    }
+
+    /// Whether it has state, or a last match that did not end before `horizon`.
+    pub fn lasts_to(&self, horizon: Micros) -> bool {
+        !self.state.is_empty() || self.floor.as_ref().is_some_and(|floor| floor.get().time >= horizon)
     }
 
     pub fn keep(&mut self, end: Place<'_>) {
@@ -61,9 +65,7 @@ impl Partitions {
         if self.by_key.len() < 2 * self.lasting {
             return;
         }
-        let is_recent = |floor: &OwnedPlace| floor.get().time >= horizon;
-        self.by_key
-            .retain(|_, partition| !partition.state.is_empty() || partition.floor.as_ref().is_some_and(is_recent));
+        self.by_key.retain(|_, partition| partition.lasts_to(horizon));
         self.by_key.shrink_to(4 * self.by_key.len());
         self.lasting = self.by_key.values().filter(|partition| !partition.state.is_empty()).count();
     }

@@ -1,9 +1,10 @@
 //! The recent events of one feed, with their indexes.
 
+mod saved;
+
 use epl_compiler::expr::ExprKind;
 use epl_compiler::plan::{self, Grid};
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
 
 use crate::aggregate::{Aggregator, aggregator};
 use crate::data::key::{Dictionary, Keys, NO_SLOT};
@@ -37,13 +38,6 @@ pub(super) struct Panes {
     /// The slots that have a row in the open pane. Those rows are the table's last.
     open_slots: Vec<u32>,
     open_until: Micros,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct TableSnapshot {
-    events: Batch,
-    pane_counts: Vec<u64>,
-    pane_states: Vec<Vec<u8>>,
 }
 
 impl Table {
@@ -120,39 +114,6 @@ impl Table {
                 panes.open_slots.iter().for_each(|&slot| panes.open_rows[slot as usize] -= expired as u32);
             }
         }
-    }
-
-    pub fn snapshot(&self, horizon: Micros) -> TableSnapshot {
-        let expired = self.count_expired(horizon);
-        TableSnapshot {
-            events: self.events.take(&Rows::Range(expired..self.events.len())),
-            pane_counts: self.panes.iter().flat_map(|panes| &panes.counts[expired..]).copied().collect(),
-            pane_states: self
-                .panes
-                .iter()
-                .flat_map(|panes| &panes.aggregators)
-                .map(|states| states.save(expired))
-                .collect(),
-        }
-    }
-
-    /// The pane that was open goes on as a new one, which changes no aggregate.
-    pub fn restore(
-        &mut self,
-        plan: &plan::Table,
-        snapshot: TableSnapshot,
-        dictionary: &mut Dictionary,
-    ) -> postcard::Result<()> {
-        if let Some(panes) = &mut self.panes {
-            panes.counts = snapshot.pane_counts;
-            panes
-                .aggregators
-                .iter_mut()
-                .zip(&snapshot.pane_states)
-                .try_for_each(|(states, saved)| states.load(saved))?;
-        }
-        self.append(plan, snapshot.events, dictionary);
-        Ok(())
     }
 }
 

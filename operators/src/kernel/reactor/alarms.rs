@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use epl_compiler::Value;
 use epl_compiler::time::{self, Micros};
-use serde::{Deserialize, Serialize};
 
 use super::tuple::Key;
 use crate::data::key;
 
 /// What a timer is for. Those of one statement and partition at one time fire in this order.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Wake {
     /// The run begins.
     Start,
@@ -33,7 +32,7 @@ pub(super) fn rank(key: &[Value]) -> Rank {
 }
 
 /// When a timer fires, and for whom.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Appointment {
     pub time: Micros,
     pub statement: u32,

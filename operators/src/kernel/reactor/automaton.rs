@@ -4,6 +4,8 @@
 //! tells its parent when it matches, and whether that has finished it, or when it can no longer match. Instances
 //! that wait for an event are indexed by filter, key and bound, so an event visits only those that it may advance.
 
+mod saved;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use epl_compiler::Value;
@@ -12,8 +14,8 @@ use epl_compiler::plan::reactor::{EventFilter, PatternNode, PatternOperator as O
 use epl_compiler::scalar::Comparison;
 use epl_compiler::time::Micros;
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
 
+pub(super) use self::saved::SavedAutomaton;
 use super::alarms::{Alarms, Wake};
 use super::few::Few;
 use super::tuple::{Env, Facts, Key, Row, Tuple};
@@ -25,7 +27,7 @@ const NONE: u32 = u32::MAX;
 /// The filter's node, the hash of the key, the bound, and the instance's serial number.
 type Wait = (u32, u64, u64, u64);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 struct Instance {
     node: u32,
     /// Rises with each instance started. It is 0 in a free place.
@@ -40,7 +42,7 @@ struct Instance {
     is_restarting: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 enum Memory {
     None,
     /// The key's hash and the bound under which it waits.
@@ -55,13 +57,13 @@ enum Memory {
 }
 
 /// The keys that `every-distinct` has let through.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 struct Seen {
     keys: HashSet<Key>,
     by_age: VecDeque<(Micros, Key)>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct Automaton {
     instances: Vec<Instance>,
     free: Vec<u32>,
@@ -88,6 +90,11 @@ impl Warm for Automaton {
 impl Automaton {
     pub fn instances(&self) -> usize {
         self.instances.len() - self.free.len()
+    }
+
+    /// The most instances that it has had at once.
+    pub fn most_instances(&self) -> usize {
+        self.instances.len()
     }
 
     /// Describes an automaton that holds no event and no timer. Two with one description behave alike.

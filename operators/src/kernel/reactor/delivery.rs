@@ -8,15 +8,12 @@ use std::rc::Rc;
 use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::{Destination, Selector};
 use epl_compiler::plan::{Node, Output};
-use epl_compiler::{Plan, Value};
+use epl_compiler::{Limit, Plan, Value};
 
 use super::alarms::Rank;
 use super::statement::Given;
 use super::tuple::{Facts, Row, of_row};
 use crate::data::{Batch, Column, OwnedPlace, Place};
-
-/// The most events that the statements of one node may make for each other out of one event or timer.
-pub(super) const MOST_STEPS: u32 = 100_000;
 
 /// What a reaction is to.
 #[derive(Clone, Copy)]
@@ -98,12 +95,16 @@ impl Delivery {
                     self.rows += 1;
                 }
                 let Some(input) = *input else { continue };
-                let steps = cause.steps.cloned().unwrap_or_default();
-                if steps.replace(steps.get().saturating_add(1)) == MOST_STEPS {
-                    facts.settle(Err(format!("statements feed each other more than {MOST_STEPS} times for one event")));
+                let (steps, most) =
+                    (cause.steps.cloned().unwrap_or_default(), plan.limits.get(Limit::CycleSteps) as u32);
+                if steps.replace(steps.get().saturating_add(1)) == most {
+                    let advice = Limit::CycleSteps.advice();
+                    facts.settle(Err(format!(
+                        "statements feed each other more than {most} times for one event; {advice}"
+                    )));
                 }
                 let row = remake(&fields, &plan.feeds[node.feeds[input]].columns, facts);
-                if let Some(row) = row.filter(|_| steps.get() <= MOST_STEPS) {
+                if let Some(row) = row.filter(|_| steps.get() <= most) {
                     let place = OwnedPlace::with_tail(time, root, write_tail);
                     self.inner.push(Reverse(Inner { place, input, row, steps }));
                 }

@@ -78,6 +78,8 @@ pub(super) struct Dispatcher {
     pub statements: Vec<Shared>,
     pub timers: Timers,
     pub delivery: Delivery,
+    /// The scope and slot of the last reaction that had state.
+    pub recent: (usize, u32),
     /// Counts the pairs of a cause and a partition.
     turn: u64,
     given: Given,
@@ -154,6 +156,7 @@ impl Dispatcher {
             statements,
             timers: Timers::new(),
             delivery: Delivery::default(),
+            recent: (0, 0),
             turn: 0,
             given: Vec::new(),
             candidates: Candidates::default(),
@@ -395,9 +398,10 @@ impl Dispatcher {
         }
     }
 
-    /// Has the statements with no key start when the run does.
-    pub fn schedule_start(&mut self, plan: &reactor::Reactor, time: Micros) {
-        let first = plan.statements.iter().position(|statement| plan.scopes[statement.scope].keys.is_empty());
+    /// Has a scope with no key start at `time`, unless it has been restored.
+    pub fn schedule_start(&mut self, plan: &reactor::Reactor, scope: usize, time: Micros) {
+        let is_due = plan.scopes[scope].keys.is_empty() && self.scopes[scope].live() == 0;
+        let first = plan.statements.iter().position(|statement| is_due && statement.scope == scope);
         self.timers.extend(first.map(|statement| {
             (Appointment { time, statement: statement as u32, rank: rank(&[]), slot: 0 }, Wake::Start)
         }));
@@ -423,9 +427,18 @@ impl Dispatcher {
             &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
         let reaction = Reaction { facts, alarms, is_implied, given: &mut self.given, candidates: &mut self.candidates };
         match &mut state {
-            Some(state) => state.react(stimulus, reaction),
+            Some(state) => {
+                let breadth = state.breadth();
+                state.react(stimulus, reaction);
+                // Growth counts as rows do, so that a run of events is soon broken off for a look at the gauge.
+                let growth = state.breadth() - breadth;
+                self.delivery.rows += growth;
+                context.gauge.spend(growth);
+                self.recent = (plan.scope, slot);
+            }
             None => project(stimulus, reaction),
         }
+        context.gauge.spend(self.given.len());
 
         if !self.given.is_empty() {
             if shared.ordinal.0 != self.turn {

@@ -5,10 +5,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct Few<T, const N: usize>(SmallVec<[T; N]>);
 
 impl<T, const N: usize> Few<T, N> {

@@ -1,11 +1,10 @@
 //! A map by key that holds its first entry in place. In a partition, most maps never have a second.
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::tuple::Key;
+use crate::data::size::{Size, of_all};
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct KeyMap<T> {
     first: Option<(Key, T)>,
     others: Option<Box<HashMap<Key, T>>>,
@@ -53,6 +52,12 @@ impl<T> KeyMap<T> {
     }
 
     /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &T)> {
+        let first = self.first.iter().map(|first| (&first.0, &first.1));
+        first.chain(self.others.iter().flat_map(|others| others.iter()))
+    }
+
+    /// In no particular order.
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.first().into_iter().chain(self.others.iter().flat_map(|others| others.values()))
     }
@@ -60,5 +65,13 @@ impl<T> KeyMap<T> {
     pub fn retain(&mut self, mut keeps: impl FnMut(&mut T) -> bool) {
         self.first.take_if(|first| !keeps(&mut first.1));
         self.others.iter_mut().for_each(|others| others.retain(|_, value| keeps(value)));
+    }
+}
+
+impl<T: Size> Size for KeyMap<T> {
+    fn heap(&self, sample: usize) -> usize {
+        let others =
+            |map: &HashMap<Key, T>| of_all(map.len(), sample, map.keys()) + of_all(map.len(), sample, map.values());
+        self.first().map_or(0, |first| first.heap(sample)) + self.others.as_deref().map_or(0, others)
     }
 }

@@ -16,6 +16,8 @@ mod pairs;
 mod partitions;
 mod recognize;
 mod results;
+mod revival;
+mod saved;
 mod statement;
 mod subselect;
 mod tuple;
@@ -24,22 +26,19 @@ mod window;
 
 use std::sync::Arc;
 
-use epl_compiler::Value;
 use epl_compiler::plan::reactor;
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
 
 use self::alarms::{Appointment, Wake};
-use self::automaton::Automaton;
 use self::delivery::{Cause, Inner};
 use self::dispatch::{Audience, Dispatcher, Prepared, Turn};
 use self::event::{Event, column, symbols};
-use self::partitions::Saved;
-use self::statement::State;
 use self::warm::AHEAD;
 use super::{Context, Kernel};
 use crate::data::key::Keys;
+use crate::data::size::Size;
 use crate::data::{Batch, Place, root};
+use crate::snapshot::{Loader, Saver};
 
 /// The most rows and timers of one call, unless a single instant has more.
 const ROOM: usize = 1 << 14;
@@ -50,6 +49,8 @@ pub(super) struct Reactor {
     /// The events that have been loaded, for each feed that has some.
     loaded: Vec<Loaded>,
     dispatcher: Dispatcher,
+    /// For each scope that was added to a run under way, the time before which it sees no event.
+    began: Vec<Option<Micros>>,
 }
 
 struct Loaded {
@@ -62,28 +63,20 @@ struct Loaded {
     prepared: Vec<Prepared>,
 }
 
-/// Partitions and timers are saved by key, since slots are one worker's own.
-#[derive(Serialize, Deserialize)]
-struct Snapshot<S> {
-    /// The states of each statement's table.
-    tables: Vec<Vec<Automaton>>,
-    scopes: Vec<Vec<Saved<S>>>,
-    timers: Vec<(Appointment, Option<Vec<Value>>, Wake)>,
-}
-
 impl Reactor {
     pub fn new(plan: Arc<reactor::Reactor>, inputs: usize) -> Self {
         Self {
             audiences: dispatch::audiences(&plan, inputs),
             loaded: Vec::new(),
             dispatcher: Dispatcher::new(&plan),
+            began: vec![None; plan.scopes.len()],
             plan,
         }
     }
 
     /// Handles the events of one feed, from its next one, until something else may come first.
     fn run_feed(&mut self, at: usize, until: Micros, context: &mut Context<'_>) {
-        let Self { plan, audiences, loaded, dispatcher } = self;
+        let Self { plan, audiences, loaded, dispatcher, began } = self;
         let heads = loaded
             .iter()
             .enumerate()
@@ -114,6 +107,9 @@ impl Reactor {
             let (row, event) = (*next, Event::stored(*input, events, *next));
             let cause = Cause { place: events.ends.get(row), rank: None, steps: None };
             for (audience, Prepared { slots, symbols }) in audiences[*input].iter_mut().zip(&*prepared) {
+                if began[audience.scope].is_some_and(|began| cause.place.sent_at() < began) {
+                    continue;
+                }
                 let turn = Turn::new(plan, cause, slots.get(row).copied().unwrap_or(0));
                 dispatcher.event(audience, &event, turn, |at, _| (at >= told).then(|| symbols[at][row]), context);
             }
@@ -129,6 +125,9 @@ impl Reactor {
     fn run_inner(&mut self, Inner { place, input, row, steps }: Inner, context: &mut Context<'_>) {
         let (event, cause) = (Event::made(input, row), Cause { place: place.get(), rank: None, steps: Some(&steps) });
         for audience in &mut self.audiences[input] {
+            if self.began[audience.scope].is_some_and(|began| cause.place.time < began) {
+                continue;
+            }
             let parts = audience.key.map(|key| &self.plan.scopes[audience.scope].keys[key].values);
             let key = parts.map(|parts| parts.iter().map(|part| event.get(part)));
             let slot = key.map_or(0, |key| self.dispatcher.scopes[audience.scope].slot(key));
@@ -149,7 +148,13 @@ enum Next {
 
 impl Kernel for Reactor {
     fn start(&mut self, first_event: Micros) {
-        self.dispatcher.schedule_start(&self.plan, first_event);
+        for (scope, began) in self.began.iter().enumerate() {
+            self.dispatcher.schedule_start(
+                &self.plan,
+                scope,
+                began.map_or(first_event, |began| began.max(first_event)),
+            );
+        }
     }
 
     fn load(&mut self, input: usize, events: Batch, _: &mut Context<'_>) {
@@ -185,6 +190,9 @@ impl Kernel for Reactor {
             };
             if time >= until || (time > now && self.dispatcher.delivery.rows + timers_fired > ROOM) {
                 break time.min(until);
+            }
+            if context.gauge.check(|sample| self.heap(sample)) {
+                return (Batch::default(), time);
             }
             now = time;
             match next {
@@ -235,42 +243,19 @@ impl Kernel for Reactor {
         }
     }
 
-    fn snapshot(&self) -> Vec<u8> {
-        let Dispatcher { scopes, statements, timers, .. } = &self.dispatcher;
-        let tables = statements
-            .iter()
-            .map(|shared| shared.table.as_ref().map(|table| table.all().to_vec()).unwrap_or_default())
-            .collect();
-        let timer = |(appointment, wake): &(Appointment, Wake)| {
-            let partitions = &scopes[self.plan.statements[appointment.statement as usize].scope];
-            let key = (*wake != Wake::Start).then(|| partitions.key(appointment.slot).to_vec());
-            (Appointment { slot: 0, ..*appointment }, key, wake.clone())
-        };
-        let timers = timers.iter().map(timer).collect();
-        let scopes =
-            scopes.iter().map(|partitions| partitions.begun().map(|slot| partitions.save(slot)).collect()).collect();
-        postcard::to_stdvec(&Snapshot { tables, scopes, timers }).expect("a snapshot is plain data")
+    fn save(&self, saver: &mut Saver<'_>) {
+        self.save_state(saver);
     }
 
-    fn restore(&mut self, snapshot: &[u8], _: Micros) -> postcard::Result<()> {
-        let Snapshot::<State> { tables, scopes, timers } = postcard::from_bytes(snapshot)?;
-        let dispatcher = &mut self.dispatcher;
-        for (table, automata) in
-            dispatcher.statements.iter_mut().zip(tables).filter_map(|(shared, all)| Some((shared.table.as_mut()?, all)))
-        {
-            automata.iter().for_each(|automaton| _ = table.number(automaton));
-        }
-        dispatcher
-            .scopes
-            .iter_mut()
-            .zip(scopes)
-            .for_each(|(partitions, saved)| saved.into_iter().for_each(|one| partitions.restore(one)));
-        for (appointment, key, wake) in timers {
-            let partitions = &mut dispatcher.scopes[self.plan.statements[appointment.statement as usize].scope];
-            dispatcher
-                .timers
-                .insert((Appointment { slot: key.map_or(0, |key| partitions.slot(&key)), ..appointment }, wake));
-        }
-        Ok(())
+    fn restore(&mut self, loader: &Loader<'_>) -> Option<()> {
+        self.restore_state(loader)
+    }
+
+    fn largest(&self) -> usize {
+        self.sizes(usize::MAX)
+            .into_iter()
+            .enumerate()
+            .max_by_key(|statement| statement.1)
+            .map_or(0, |largest| largest.0)
     }
 }

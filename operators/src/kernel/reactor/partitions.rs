@@ -4,7 +4,6 @@ use std::borrow::Borrow;
 
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::Scope;
-use serde::{Deserialize, Serialize};
 
 use super::statement::State;
 use super::warm::{self, Warm};
@@ -29,15 +28,6 @@ pub(super) struct Partitions {
     live: usize,
     /// The slots that have been given out since the vacant ones were last taken back.
     interned: usize,
-}
-
-/// One partition, by its key.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Saved<S> {
-    pub key: Vec<Value>,
-    registers: Vec<Value>,
-    pub flat: Vec<u32>,
-    states: Vec<Option<S>>,
 }
 
 impl Partitions {
@@ -92,6 +82,11 @@ impl Partitions {
         self.flat[self.cell(slot, 0)] != VACANT
     }
 
+    /// How many have begun and not ended.
+    pub fn live(&self) -> usize {
+        self.live
+    }
+
     pub fn begun(&self) -> impl Iterator<Item = u32> {
         (0..self.dictionary.slots() as u32).filter(|&slot| self.has_begun(slot))
     }
@@ -112,7 +107,7 @@ impl Partitions {
         self.state(cell).is_some()
     }
 
-    fn state(&self, cell: usize) -> Option<&State> {
+    pub fn state(&self, cell: usize) -> Option<&State> {
         self.states.get(cell)?.as_deref()
     }
 
@@ -163,35 +158,6 @@ impl Partitions {
             warm::keep(slots.iter().map(|&slot| is_set(self.key(slot)) + is_set(self.registers(slot))));
             warm::keep(states.clone().flatten().map(|state| state.size()));
             warm::keep(states.flatten().map(|state| state.warm()));
-        }
-    }
-
-    pub fn save(&self, slot: u32) -> Saved<&State> {
-        let cells = self.cell(slot, 0)..self.cell(slot + 1, 0);
-        let states = cells.clone().map(|cell| self.state(cell)).collect();
-        Saved {
-            key: self.key(slot).to_vec(),
-            registers: self.registers(slot).to_vec(),
-            flat: self.flat[cells].to_vec(),
-            states,
-        }
-    }
-
-    pub fn restore(&mut self, saved: Saved<State>) {
-        let slot = self.slot(&saved.key);
-        self.begin(slot, saved.key);
-        saved
-            .registers
-            .into_iter()
-            .take(self.register_count)
-            .enumerate()
-            .for_each(|(at, value)| self.set_register(slot, at, value));
-        for (position, (flat, state)) in saved.flat.into_iter().zip(saved.states).take(self.statements).enumerate() {
-            let cell = self.cell(slot, position);
-            self.flat[cell] = flat;
-            if let Some(state) = state {
-                *self.state_mut(cell) = Some(Box::new(state));
-            }
         }
     }
 }

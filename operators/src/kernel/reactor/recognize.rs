@@ -1,14 +1,16 @@
 //! `match_recognize`: attempts to match a row pattern, all advanced by each row, in order of preference.
 
+mod saved;
+
 use std::collections::VecDeque;
 
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Instruction, Recognize, Skip, Tag};
 use epl_compiler::time::Micros;
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub(super) use self::saved::SavedRecognizer;
 use super::alarms::{Alarms, Wake};
 use super::few::Few;
 use super::key_map::KeyMap;
@@ -16,7 +18,7 @@ use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
 use super::warm::Warm;
 
 /// A stretch of one partition's rows, and which variable took each.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 struct Stretch {
     /// The number of its first row in the partition.
     first: u64,
@@ -38,7 +40,7 @@ impl Stretch {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Partition {
     /// The rows that an attempt, a waiting match or `prev` may still read, each with its id in the window.
     rows: VecDeque<(u64, Row)>,
@@ -49,11 +51,13 @@ struct Partition {
     waiting: Vec<Stretch>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Recognizer {
     partitions: KeyMap<Partition>,
     /// The times that matches wait for.
     deadlines: HashSet<Micros>,
+    /// The sum of every rise in the number of attempts.
+    pub added_attempts: usize,
 }
 
 /// Appends the instructions that take a row or accept, and that `at` leads to without one, most preferred first.
@@ -222,7 +226,7 @@ impl Recognizer {
 
     /// Takes what the window gives, and returns the measures of the matches.
     pub fn apply(&mut self, plan: &Recognize, rows: &Delta, facts: &Facts<'_>, alarms: &mut Alarms<'_>) -> Delta {
-        let (mut found, Self { partitions, deadlines }) = (Delta::default(), self);
+        let (mut found, Self { partitions, deadlines, added_attempts }) = (Delta::default(), self);
         for item in &rows.left {
             Self::with_partition(
                 partitions,
@@ -244,7 +248,8 @@ impl Recognizer {
             let (key, (tag, row)) = (facts.of(&item.tuple).key(&plan.partition_by).0, item.tuple[0].clone());
             Self::with_partition(partitions, plan, &key, facts, &mut found, |partition| {
                 partition.rows.push_back((item.id.0, row));
-                let mut matches = partition.advance(plan, tag, facts);
+                let (attempts, mut matches) = (partition.attempts.len(), partition.advance(plan, tag, facts));
+                *added_attempts += partition.attempts.len().saturating_sub(attempts);
                 keep_preferred(plan, &mut matches, |found| &found.0);
                 let Some((period, or_terminated)) = plan.interval else {
                     let last_skipped = match plan.skip {

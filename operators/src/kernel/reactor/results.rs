@@ -1,10 +1,12 @@
 //! From tuples that enter and leave to candidate rows: `where`, groups and their totals, `having` and `output`.
 
+mod saved;
+
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Emit, Every, Selector, Shape, Statement};
 use epl_compiler::time::Micros;
-use serde::{Deserialize, Serialize};
 
+pub(super) use self::saved::SavedResults;
 use super::alarms::{Alarms, Wake};
 use super::few::Few;
 use super::key_map::KeyMap;
@@ -13,7 +15,7 @@ use super::warm::Warm;
 use crate::aggregate::sliding::Sliding;
 
 /// All that a row is made from. `select` waits until the row is given, since it may read the clock.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Candidate {
     tuple: Tuple,
     totals: Few<Value, 2>,
@@ -30,7 +32,6 @@ pub(super) type Candidates = [Vec<Candidate>; 2];
 const NEW: usize = 0;
 const OLD: usize = 1;
 
-#[derive(Serialize, Deserialize)]
 struct Group {
     totals: Vec<Sliding>,
     members: i64,
@@ -43,7 +44,7 @@ struct Group {
 }
 
 /// What an `output` clause keeps for one group.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct GroupPace {
     /// The rows that it will give at the end of this interval.
     kept: [Option<Candidate>; 2],
@@ -88,7 +89,7 @@ impl Group {
 }
 
 /// What an `output` clause keeps for the statement.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Pace {
     waiting: Candidates,
     /// The groups that have changed in this interval, in order.
@@ -100,7 +101,7 @@ struct Pace {
     has_news: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Results {
     groups: KeyMap<Group>,
     updates: u64,

@@ -1,12 +1,14 @@
 //! One statement in one partition: its source, its results, and the rows that one reaction gives.
 
+mod saved;
+
 use std::cmp::Ordering;
 
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Every, Source, Statement, Window};
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
 
+pub(super) use self::saved::SavedState;
 use super::alarms::{Alarms, Wake};
 use super::automaton::{Automaton, Run};
 use super::event::Event;
@@ -55,13 +57,11 @@ pub(super) fn project(stimulus: Stimulus<'_>, Reaction { facts, given, .. }: Rea
 /// The rows of one reaction, each with whether it has left.
 pub(super) type Given = Vec<(Row, bool)>;
 
-#[derive(Serialize, Deserialize)]
 pub(super) struct State {
     subselects: Vec<SubselectState>,
     main: Main,
 }
 
-#[derive(Serialize, Deserialize)]
 struct Main {
     /// The views of the source.
     views: Few<ViewState, 1>,

@@ -2,17 +2,16 @@
 
 use epl_compiler::Value;
 use epl_compiler::plan::reactor::{Subselect, SubselectResult};
-use serde::{Deserialize, Serialize};
 
 use super::tuple::{Delta, Env, Facts, Item};
 use super::window::ViewState;
 use crate::aggregate::sliding::Sliding;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct SubselectState {
     pub view: ViewState,
     /// Kept up to date as tuples come and go, unless they depend on the outer tuple. Empty until the first comes.
-    totals: Vec<Sliding>,
+    pub totals: Vec<Sliding>,
 }
 
 fn fresh_totals(plan: &Subselect) -> Vec<Sliding> {

@@ -7,7 +7,6 @@ use epl_compiler::Value;
 use epl_compiler::expr::{Expr, ExprKind, Function};
 use epl_compiler::plan::reactor::{Computed, Statement, Tag, Total};
 use epl_compiler::time::{Micros, to_millis};
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::event::Event;
@@ -24,7 +23,7 @@ pub(super) type Tuple = Few<(Tag, Row), 1>;
 pub(super) type Key = SmallVec<[u8; 16]>;
 
 /// A tuple that has entered a window.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Item {
     /// Tells it from equal tuples, and rises with arrival. A join's pair has one number from each side.
     pub id: (u64, u64),

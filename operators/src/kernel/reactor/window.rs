@@ -1,5 +1,7 @@
 //! Data windows. Each turns an arrival or a timer into the tuples that enter and leave.
 
+mod saved;
+
 use std::collections::VecDeque;
 
 use epl_compiler::Value;
@@ -7,15 +9,15 @@ use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::{Lookback, View, Window};
 use epl_compiler::time::{MILLISECOND, Micros};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
+pub(super) use self::saved::SavedView;
 use super::alarms::{Alarms, Wake};
 use super::key_map::KeyMap;
 use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
 use super::warm::Warm;
 
 /// One window: the view's only one, or that of one key under `groupwin`.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Held {
     /// Oldest first, each with the time from which its age counts. A batch window keeps its open batch here.
     queue: VecDeque<(Micros, Item)>,
@@ -23,7 +25,7 @@ struct Held {
     more: Option<Box<More>>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct More {
     by_key: HashMap<Key, Item>,
     last_batch: Vec<Item>,
@@ -134,7 +136,7 @@ impl Held {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct ViewState {
     only: Held,
     /// What few views have, apart so that the others stay small.
@@ -142,7 +144,7 @@ pub(super) struct ViewState {
     arrivals: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Extras {
     groups: HashMap<Key, Held>,
     /// The tuples that have entered and not left, by key and in order of arrival.

@@ -1,0 +1,167 @@
+//! Checkpoints: what one holds, and how a run starts from one.
+//!
+//! `folder` stores them and `signals` hears the request to stop. The runner's `keeper` takes them.
+
+mod folder;
+mod signals;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use epl_connectors::{Bookmark, Files, Live, Peers};
+use serde::{Deserialize, Serialize};
+use timely_epl::time::{self, Micros};
+use timely_epl::{Plan, RestoreError, Resume, Seal, Snapshot, Until};
+
+pub(crate) use self::folder::Folder;
+pub(crate) use self::signals::Signals;
+use crate::Console;
+use crate::cluster::Cluster;
+use crate::problems::SavedProblems;
+use crate::runner::SavedIntake;
+use crate::session::require_known;
+use crate::sinks::OutputMark;
+use crate::summary::count;
+
+const SEAL: Seal = Seal { magic: *b"EPLCHECK", version: 1 };
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Checkpoints")]
+pub(crate) struct CheckpointArgs {
+    /// Save the run's state in this folder, and resume from it if it has some
+    #[arg(long = "checkpoint", value_name = "DIR")]
+    pub folder: Option<PathBuf>,
+
+    /// The time between checkpoints, by the wall clock [default: 5sec]
+    #[arg(long = "checkpoint-every", value_name = "DURATION", requires = "folder", value_parser = period)]
+    every: Option<Duration>,
+
+    /// Start these queries afresh if they have changed since the checkpoint
+    #[arg(long, value_name = "QUERY,...", value_delimiter = ',', requires = "folder")]
+    pub reset: Vec<String>,
+}
+
+fn period(text: &str) -> Result<Duration, String> {
+    let micros = Some(time::parse_duration(text)?).filter(|&micros| micros > 0).ok_or("it must be more than zero")?;
+    Ok(Duration::from_micros(micros as u64))
+}
+
+/// All that a run needs to go on from one moment. **This, and all that it holds, is a stored format**: a change needs
+/// a new version in [`SEAL`], and a way to read the old one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub snapshot: Snapshot,
+    pub ledger: Ledger,
+}
+
+/// What had been read and written when a snapshot was taken.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    pub sources: Vec<Bookmark>,
+    pub outputs: Vec<OutputMark>,
+    pub intake: SavedIntake,
+    pub problems: SavedProblems,
+    /// The events after this were read, but not used.
+    pub latest_used: Micros,
+}
+
+/// The checkpoints of a run that is being set up.
+pub(crate) struct Checkpoints {
+    /// Only process 0 has it.
+    pub folder: Option<Folder>,
+    pub every: Duration,
+    pub signals: Signals,
+    /// The one to go on from.
+    pub last: Option<Checkpoint>,
+}
+
+impl CheckpointArgs {
+    /// Locks the folder and reads the last checkpoint, unless this process leaves that to another.
+    pub fn open(&self, is_first_process: bool, console: &Console) -> Result<Option<Checkpoints>> {
+        let Some(path) = &self.folder else { return Ok(None) };
+        let signals = Signals::watch(console.clone()).context("cannot listen for signals")?;
+        let (folder, last) = is_first_process.then(|| Folder::open(path, console)).transpose()?.unzip();
+        let every = self.every.unwrap_or(Duration::from_secs(5));
+        Ok(Some(Checkpoints { folder, every, signals, last: last.flatten() }))
+    }
+}
+
+impl Checkpoints {
+    /// Gives the other processes the checkpoint that process 0 has read.
+    pub fn share(&mut self, cluster: &Cluster) -> Result<()> {
+        let bytes = cluster.gather(self.last.as_ref().map(|last| SEAL.close(last)).unwrap_or_default())?.swap_remove(0);
+        if self.folder.is_none() && !bytes.is_empty() {
+            self.last = Some(SEAL.open(&bytes).context("the checkpoint from process 0")?);
+        }
+        Ok(())
+    }
+
+    /// How far the sources had been read.
+    pub fn bookmarks(&self) -> Arc<[Bookmark]> {
+        self.last.iter().flat_map(|last| &last.ledger.sources).cloned().collect()
+    }
+}
+
+/// Fails unless each of `names` is one that [`RestoreError::Changed`] could give.
+pub(crate) fn check_resets(names: &[String], plan: &Plan) -> Result<()> {
+    let known = plan.queries.iter().map(|query| &query.name).chain(plan.streams.iter().map(|stream| &stream.name));
+    Ok(names.iter().try_for_each(|name| require_known("--reset", "query", name, known.clone()))?)
+}
+
+/// A query is reset only if it has changed. A command line can then be run again after a crash, and lose nothing.
+fn fit(plan: &Arc<Plan>, snapshot: Snapshot, reset: &[String]) -> Result<Resume> {
+    let again = (!reset.is_empty()).then(|| snapshot.clone());
+    let changed = match Resume::new(plan, snapshot) {
+        Err(RestoreError::Changed(changed)) => changed,
+        fitted => return Ok(fitted?),
+    };
+    match again.filter(|_| changed.iter().all(|name| reset.contains(name))) {
+        Some(snapshot) => Ok(Resume::resetting(plan, snapshot, &changed)?),
+        None => bail!(
+            "the checkpoint has the state of `{}`, but the query or the fields that it reads have changed since; \
+             --reset {} starts afresh only what has changed",
+            changed.iter().filter(|name| !reset.contains(name)).cloned().collect::<Vec<_>>().join("`, `"),
+            changed.join(",")
+        ),
+    }
+}
+
+impl Checkpoint {
+    /// Fits the state to `plan`, and has the sources go on from where they were.
+    pub fn resume(
+        self,
+        (plan, until, reset): (&Arc<Plan>, Until, &[String]),
+        (files, live): (&mut Files, &mut [Live]),
+    ) -> Result<(Resume, Ledger)> {
+        let Self { snapshot, ledger } = self;
+        if until.latest() > ledger.latest_used && ledger.intake.latest > Some(ledger.latest_used) {
+            let stop = time::format_time(ledger.latest_used);
+            bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
+        }
+        let mut resume = fit(plan, snapshot, reset)?;
+        let mut tables = resume.unfilled_tables();
+        epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;
+        files.earlier_rows(&tables.clone(), |events| {
+            resume.fill_table(events);
+            tables.retain(|&table| events.stream != Some(table));
+        })?;
+        if let Some(&table) = tables.iter().find(|&&table| live.iter().any(|live| live.feeds(table))) {
+            bail!(
+                "a new query looks up in `{0}`, whose earlier rows cannot be read from a pipe again; add --input {0}=FILE",
+                plan.streams[table].name
+            );
+        }
+        Ok((resume, ledger))
+    }
+}
+
+/// Tells where a run goes on from, and with which queries.
+pub(crate) fn say_resumed(resume: &Resume, events: u64, console: &Console) {
+    console.say(format_args!("resuming from the checkpoint, after {}", count(events, "event", "events")));
+    let added = resume.added().iter().map(|name| format!("{name}: starts afresh, and sees only later events"));
+    let removed = resume.removed().iter().map(|name| format!("{name}: is no longer run, so its state is dropped"));
+    crate::summary::say_list(console, added.chain(removed).collect(), "queries that have come or gone");
+}

@@ -1,0 +1,84 @@
+//! Turns rows into lines, on any worker.
+
+use epl_connectors::{Grid, GridStyle, JsonLines};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use timely_epl::data::{Batch, Cells};
+use timely_epl::plan::EVERY_FIELD;
+use timely_epl::{Matches, Plan};
+
+use super::ids::{self, ROW_ID};
+use crate::args::RowFormat;
+
+/// The form of one output's rows. It is part of the checkpoint format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub format: RowFormat,
+    pub has_ids: bool,
+    /// The queries' columns, if there is a header.
+    pub columns: Vec<String>,
+}
+
+/// Which rows go where, and in what form.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Routing {
+    /// The sink of each query.
+    pub by_query: Vec<usize>,
+    /// For each sink.
+    pub shapes: Vec<Shape>,
+}
+
+pub(crate) struct Formats {
+    pub routing: Routing,
+    json: JsonLines,
+    /// For each sink, unless it takes JSON Lines or nothing.
+    grids: Vec<Option<Grid>>,
+    /// For each query, its column that is a map of all of an event's fields.
+    open_columns: Vec<Option<usize>>,
+}
+
+impl Formats {
+    /// The header of each sink starts with the columns that its shape has, and the shape gets any others.
+    pub fn new(plan: &Plan, mut routing: Routing, zone: &TimeZone) -> Self {
+        let grid = |(sink, shape): (usize, &mut Shape)| {
+            let is_own = |&id: &usize| routing.by_query[id] == sink && plan.queries[id].is_printed;
+            let queries: Vec<usize> = (0..plan.queries.len()).filter(is_own).collect();
+            let style = match Some(shape.format).filter(|_| !queries.is_empty())? {
+                RowFormat::Jsonl => return None,
+                RowFormat::Csv => GridStyle::Csv,
+                RowFormat::Table => GridStyle::Readable(zone.clone()),
+            };
+            let grid = Grid::under(std::mem::take(&mut shape.columns), plan, &queries, style);
+            shape.columns = grid.names().to_vec();
+            Some(grid)
+        };
+        let grids = routing.shapes.iter_mut().enumerate().map(grid).collect();
+        let open_columns =
+            plan.queries.iter().map(|query| query.columns.iter().position(|column| column.name == EVERY_FIELD));
+        Self { routing, json: JsonLines::new(plan), grids, open_columns: open_columns.collect() }
+    }
+
+    /// The line of column names of a sink that has one.
+    pub fn header(&self, sink: usize) -> Option<Vec<u8>> {
+        let id = match &self.routing.shapes[sink] {
+            Shape { has_ids: false, .. } => String::new(),
+            Shape { format: RowFormat::Table, .. } => "id\t".into(),
+            _ => format!("{ROW_ID},"),
+        };
+        Some([id.into_bytes(), self.grids[sink].as_ref()?.header()].concat())
+    }
+
+    /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the sink of each, and perhaps a digest.
+    pub fn format(&self, mut matches: Matches) -> Batch {
+        let sink = self.routing.by_query[matches.query];
+        let has_ids = self.routing.shapes[sink].has_ids;
+        if let Some(column) = self.open_columns[matches.query].filter(|_| has_ids) {
+            matches = ids::without_earlier_ids(matches, column);
+        }
+        let cells = self.grids[sink].as_ref().map(|grid| grid.format(&matches));
+        let json = if cells.is_none() || has_ids { self.json.format(&matches) } else { Default::default() };
+        let digests = has_ids.then(|| ids::digests(&matches.batch, &json));
+        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(vec![sink as i64; matches.batch.len()])];
+        matches.batch.with_columns(columns.into_iter().map(Into::into).chain(digests).collect())
+    }
+}

@@ -1,0 +1,91 @@
+//! `epl run`: from a command line, and perhaps a checkpoint, to a run that has ended.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use epl_connectors::{Live, Peers};
+
+use crate::args::{Destinations, Job};
+use crate::checkpoint::{CheckpointArgs, Checkpoints, Ledger, check_resets, say_resumed};
+use crate::cluster::{Cluster, ClusterArgs};
+use crate::problems::Problems;
+use crate::runner::{Intake, Keeper, Outset, Run};
+use crate::session::Session;
+use crate::sinks::{Formats, Opening, Routing, Sinks};
+use crate::{Console, Status, summary};
+
+pub(crate) fn run_program(
+    (job, destinations): (&Job, &Destinations),
+    (cluster_args, checkpoint_args): (&ClusterArgs, &CheckpointArgs),
+    stdout: Box<dyn Write + Send>,
+    console: &Console,
+) -> Result<Status> {
+    let mut checkpoints = checkpoint_args.open(cluster_args.is_first(), console)?;
+    // A file that any number of processes can go on with has one writer, and so have ids that tell equal rows apart.
+    let has_one_writer = checkpoints.is_some() || destinations.row_ids;
+    let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids);
+    let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster_args, console, |cluster| {
+        if let Some(cluster) = cluster {
+            cluster.agree("a different --checkpoint, --reset or --row-ids", terms)?;
+            checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
+        }
+        Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
+    })?;
+    check_resets(&checkpoint_args.reset, &plan)?;
+    let sources = inputs.describe();
+    let (mut files, mut live) = console.with_bar(|| inputs.into_sources(&plan))?;
+    let last = checkpoints.as_mut().and_then(|checkpoints| checkpoints.last.take());
+    let resumed = last.map(|last| last.resume((&plan, until, &checkpoint_args.reset), (&mut files, &mut live)));
+    let (resume, ledger) = resumed.transpose()?.unzip();
+
+    let marks = ledger.as_ref().map(|ledger| &ledger.outputs[..]);
+    let has_gap = live.iter().any(Live::has_gap);
+    let opening = if checkpoints.is_some() { Opening::Saved { marks, has_gap } } else { Opening::Plain };
+    let destinations = if has_one_writer { destinations.clone() } else { cluster_args.own_files(destinations) };
+    let create = || Sinks::create((job, &destinations, &plan), (stdout, console), opening, !live.is_empty());
+    let (sinks, rejects) = (cluster_args.is_first() || !has_one_writer).then(create).transpose()?.unzip();
+    let formats = match (sinks.as_ref().map(Sinks::formats), cluster.as_ref().filter(|_| has_one_writer)) {
+        (Some(formats), None) => formats,
+        (own, cluster) => {
+            let routing =
+                share_routing(own.map(|formats| formats.routing.clone()), cluster.expect("another process writes"))?;
+            Arc::new(Formats::new(&plan, routing, &job.reading.options(console)?.zone))
+        }
+    };
+
+    let files = Arc::new(files);
+    let names = sources.iter().map(|source| source.name.clone()).collect();
+    let mut problems = Problems::new(&plan, names, files.clone(), rejects.flatten(), console.clone());
+    let mut intake = Intake::new(&plan);
+    if let Some((resume, Ledger { intake: saved_intake, problems: saved_problems, .. })) = resume.as_ref().zip(ledger) {
+        intake.restore(saved_intake, &plan);
+        problems.restore(saved_problems);
+        say_resumed(resume, intake.rows(), console);
+    }
+    let (keeper, signals) = checkpoints.map_or((None, None), |Checkpoints { folder, every, signals, .. }| {
+        let (live, is_resumed) = (live.iter().map(Live::bookmark).collect(), resume.is_some());
+        let outset = Outset { files: files.clone(), live, intake: intake.clone(), is_resumed };
+        (folder.map(|folder| Keeper::new(plan.clone(), (folder, every), outset, until.latest())), Some(signals))
+    });
+    let run = Run {
+        live,
+        sinks,
+        formats: Some(formats),
+        has_one_writer,
+        cluster,
+        intake,
+        resume,
+        keeper,
+        signals,
+        ..Run::new(plan.clone(), (workers, until), files, problems)
+    };
+    let outcome = console.with_bar(|| run.execute())?;
+    summary::write(&plan, until, &sources, &outcome, console)?;
+    Ok(outcome.problems.status())
+}
+
+/// That of process 0, which the others format their rows by.
+fn share_routing(own: Option<Routing>, cluster: &Cluster) -> Result<Routing> {
+    Ok(serde_json::from_slice(&cluster.gather(serde_json::to_vec(&own)?)?[0])?)
+}

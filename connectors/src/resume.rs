@@ -1,0 +1,56 @@
+//! Finds each source's place in a checkpoint, and notices a source that is not the one that was read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use epl_compiler::plan::StreamId;
+use epl_compiler::time::Micros;
+
+use crate::bookmark::{Bookmark, Reached};
+use crate::{Error, Files, Live};
+
+/// Has `files` and `live` go on from `bookmarks`.
+///
+/// A file may have grown or moved. One that had been read to its end may be left out, and new ones may be added. If a
+/// new one feeds nothing but `tables`, its rows before `watermark` are left to [`Files::earlier_rows`].
+pub fn resume(
+    (files, live): (&mut Files, &mut [Live]),
+    bookmarks: &[Bookmark],
+    (tables, watermark): (&BTreeSet<StreamId>, Micros),
+) -> Result<(), Error> {
+    let mut marks = BTreeMap::new();
+    for Bookmark { source, name, reached } in bookmarks {
+        let fail = |cause: &str| Err(Error::new(name, cause));
+        let is_given = files.names().chain(live.iter().map(Live::name)).any(|given| given == name);
+        match reached {
+            Reached::File(mark) => {
+                let is_finished = mark.rows.covers(0..mark.end_line, Micros::MAX);
+                let copies = files.starting_with(mark.text).filter(|copy| !marks.contains_key(&copy.0));
+                match copies.min_by_key(|copy| (copy.1 != name, copy.0 != *source)) {
+                    Some((number, _, is_last_line_longer)) if number == *source || is_finished => {
+                        let mut rows = mark.rows.clone();
+                        // A row that was still being written is read again, whole.
+                        rows.cut_at(mark.end_line - u64::from(is_last_line_longer));
+                        marks.insert(number, rows);
+                    }
+                    Some(_) => {
+                        return fail("it had another place among the inputs: keep their order, and add new ones last");
+                    }
+                    None if is_given => {
+                        return fail(
+                            "it has been replaced or edited since the checkpoint; only adding to its end is allowed",
+                        );
+                    }
+                    None if is_finished => {}
+                    None => return fail("the checkpoint has read only part of it, and it is not among the inputs"),
+                }
+            }
+            Reached::Pipe(mark) => match live.iter_mut().find(|live| live.name() == name || live.number() == *source) {
+                Some(live) => live.go_on_from(mark.clone()),
+                None if is_given && mark.text.length > 0 => return fail("it was a pipe when the checkpoint was taken"),
+                None => {}
+            },
+        }
+    }
+    files.go_on_from(marks, tables, watermark);
+    Ok(())
+}

@@ -25,7 +25,7 @@ struct Expected {
 enum Use {
     Nothing,
     /// It is this column, and nothing else.
-    Column(usize),
+    Column(usize, Type),
     /// It fills its columns, and is part of [`EVERY_FIELD`].
     Several,
 }
@@ -112,7 +112,9 @@ impl Builder {
         let columns: Vec<_> = self.fields.iter().enumerate().filter_map(fills).collect();
         let how = match (&columns[..], &self.every) {
             ([], None) => Use::Nothing,
-            (&[(column, None)], None) if !self.fields[column].is_timestamp => Use::Column(column),
+            (&[(column, None)], None) if !self.fields[column].is_timestamp => {
+                Use::Column(column, self.fields[column].ty)
+            }
             _ => Use::Several,
         };
         self.whole_after = None;
@@ -147,21 +149,21 @@ impl Visitor for Builder {
         let known = self.uses.get(position).filter(|expected| name.is(expected.constant)).map(|expected| expected.how);
         match known.unwrap_or_else(|| self.expect(position, name)) {
             Use::Nothing => Ok(()),
-            Use::Column(column) => give(value, Append(&mut self.columns[column], &self.fields[column])),
+            Use::Column(column, ty) => give(value, Append(&mut self.columns[column], ty)),
             Use::Several => self.fill_several(position, to_value(value)?),
         }
     }
 }
 
-/// Appends a value to the column of a field.
-struct Append<'a>(&'a mut Column, &'a Field);
+/// Appends a value to a column that is to hold this type.
+struct Append<'a>(&'a mut Column, Type);
 
 impl Sink for Append<'_> {
     type Ok = ();
 
     #[inline(never)]
     fn value(self, value: Value) -> Result<(), Error> {
-        convert(value, self.1.ty).map(|value| self.0.push(value))
+        convert(value, self.1).map(|value| self.0.push(value))
     }
 
     #[inline(always)]

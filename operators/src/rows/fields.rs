@@ -34,7 +34,7 @@ impl Name<'_> {
 /// Returns the number of fields.
 #[inline(always)]
 pub(super) fn visit(row: &impl Serialize, visitor: &mut impl Visitor) -> Result<usize, Error> {
-    row.serialize(Walk { visitor, count: 0, key: None })
+    row.serialize(Walk { visitor, count: 0 })
 }
 
 /// The path inside the field called `field` that `name` stands for, if it has one there.
@@ -101,11 +101,16 @@ impl<S: Sink + Copy, const BY_ADDRESS: bool> Visitor for Pick<'_, '_, S, BY_ADDR
     }
 }
 
+/// It is two words, so that it is passed in registers.
 struct Walk<'a, W> {
     visitor: &'a mut W,
     count: usize,
-    /// The name of the map entry whose value comes next.
-    key: Option<CompactString>,
+}
+
+struct MapWalk<'a, W> {
+    walk: Walk<'a, W>,
+    /// The name of the entry whose value comes next.
+    key: CompactString,
 }
 
 impl<W: Visitor> Walk<'_, W> {
@@ -124,14 +129,14 @@ macro_rules! refuse {
     )*};
 }
 
-impl<W: Visitor> Serializer for Walk<'_, W> {
+impl<'a, W: Visitor> Serializer for Walk<'a, W> {
     type Ok = usize;
     type Error = Error;
     type SerializeSeq = Impossible<usize, Error>;
     type SerializeTuple = Impossible<usize, Error>;
     type SerializeTupleStruct = Impossible<usize, Error>;
     type SerializeTupleVariant = Impossible<usize, Error>;
-    type SerializeMap = Self;
+    type SerializeMap = MapWalk<'a, W>;
     type SerializeStruct = Self;
     type SerializeStructVariant = Self;
 
@@ -180,8 +185,8 @@ impl<W: Visitor> Serializer for Walk<'_, W> {
         value.serialize(self)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Self, Error> {
-        Ok(self)
+    fn serialize_map(self, _: Option<usize>) -> Result<MapWalk<'a, W>, Error> {
+        Ok(MapWalk { walk: self, key: CompactString::default() })
     }
 
     #[inline(always)]
@@ -217,20 +222,19 @@ macro_rules! structs {
 
 structs!(SerializeStruct, SerializeStructVariant);
 
-impl<W: Visitor> ser::SerializeMap for Walk<'_, W> {
+impl<W: Visitor> ser::SerializeMap for MapWalk<'_, W> {
     type Ok = usize;
     type Error = Error;
 
     fn serialize_key<K: Serialize + ?Sized>(&mut self, key: &K) -> Result<(), Error> {
-        to_value(key).map(|key| self.key = Some(key.to_text()))
+        to_value(key).map(|key| self.key = key.to_text())
     }
 
     fn serialize_value<V: Serialize + ?Sized>(&mut self, value: &V) -> Result<(), Error> {
-        let key = self.key.take().unwrap_or_default();
-        self.next(Name { text: &key, constant: None }, value)
+        self.walk.next(Name { text: &self.key, constant: None }, value)
     }
 
     fn end(self) -> Result<usize, Error> {
-        Ok(self.count)
+        Ok(self.walk.count)
     }
 }

@@ -45,7 +45,7 @@ pub(crate) struct TimeField {
 
 impl TimeField {
     pub fn new(name: &str, slot: Slot, is_named: bool, date: Option<DateField>) -> Self {
-        let date = date.filter(|date| date.slot != slot && (is_named || date.is_named || name.starts_with("time")));
+        let date = date.filter(|date| date.slot != slot);
         Self { name: name.into(), slot, unit: None, date, may_lack_clock: !is_named && name == USUAL_DATE, is_named }
     }
 
@@ -61,14 +61,21 @@ impl TimeField {
         let Some(date) = self.date else { return Written::read(cell, calendar) };
         let day = record.cell(date.slot);
         if self.date_slot(record) == date.slot && (date.is_named || !day.is_null()) {
-            return Written::read(Cell { bytes: &join(day, cell)?, is_json: false }, calendar);
+            return Written::read(
+                Cell { bytes: &join(day, cell, calendar.format.as_deref())?, is_json: false },
+                calendar,
+            );
         }
         match Written::read(cell, calendar)? {
-            Written::Number(0..240_000_000, _) if !self.is_named && !date.has_unit && !day.is_null() => Err(format!(
-                "{} may be a time of day beside `date`: give --date date with a --time-format for both, such as \
+            Written::Number(0..240_000_000, _)
+                if self.name.starts_with("time") && !self.is_named && !date.has_unit && !day.is_null() =>
+            {
+                Err(format!(
+                    "{} may be a time of day beside `date`: give --date date with a --time-format for both, such as \
                  '%Y-%m-%d %H%M%S', or else --time or --time-unit",
-                cell.quoted()
-            )),
+                    cell.quoted()
+                ))
+            }
             written => Ok(written),
         }
     }
@@ -90,16 +97,22 @@ fn is_clock(cell: Cell<'_>) -> bool {
     matches!(rest, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', ..]) && !rest.contains(&b'/')
 }
 
-fn join(date: Cell<'_>, clock: Cell<'_>) -> Result<Vec<u8>, String> {
+fn join(date: Cell<'_>, clock: Cell<'_>, format: Option<&str>) -> Result<Vec<u8>, String> {
     if date.is_null() {
         return Err("it has no date".into());
     }
     let (date, clock) = (date.text()?, clock.text()?);
-    // Spreadsheets and data frames give a date the time of midnight, and `093000` loses its zero in them.
+    // Spreadsheets and data frames give a date the time of midnight, and `000930` loses its zeros in them.
     let midnights = [&b" 00:00:00"[..], b"T00:00:00", b" 0:00"];
     let date = midnights.iter().find_map(|midnight| date.strip_suffix(*midnight)).unwrap_or(&date);
-    let lacks_zero = clock.len() % 2 == 1 && clock.len() < 6 && clock.iter().all(u8::is_ascii_digit);
-    Ok([date, if lacks_zero { b" 0" } else { b" " }, &clock].concat())
+    let mut packed = [("%H%M%S", 6), ("%H%M", 4), ("%H", 2)].into_iter();
+    let width = match packed.find(|form| format.is_some_and(|format| format.ends_with(form.0))) {
+        _ if clock.is_empty() || !clock.iter().all(u8::is_ascii_digit) => 0,
+        Some((_, width)) => width,
+        None if clock.len() > 4 => 6,
+        None => return Err("a time of day of so few digits needs a --time-format, such as '%Y-%m-%d %H%M'".into()),
+    };
+    Ok([date, &b" 000000"[..=width.max(clock.len()) - clock.len()], &clock].concat())
 }
 
 /// What to say of a row in which no field is known to be the time.

@@ -10,11 +10,13 @@ pub(super) struct Backslashes {
     rewritten: io::Cursor<Vec<u8>>,
     is_quoted: bool,
     is_escaped: bool,
+    /// Whether a quote would start a cell, or double the one before. One in mid-cell, as in `5" pipe`, opens nothing.
+    may_open: bool,
 }
 
 impl Backslashes {
     pub fn new(source: Bytes) -> Self {
-        Self { source, rewritten: io::Cursor::default(), is_quoted: false, is_escaped: false }
+        Self { source, rewritten: io::Cursor::default(), is_quoted: false, is_escaped: false, may_open: true }
     }
 }
 
@@ -32,7 +34,8 @@ impl Read for Backslashes {
                     (true, _) => out.extend([b'\\', byte]),
                     (false, b'\\') if self.is_quoted => self.is_escaped = true,
                     (false, _) => {
-                        self.is_quoted ^= byte == b'"';
+                        self.is_quoted ^= byte == b'"' && (self.is_quoted || self.may_open);
+                        self.may_open = b",;|\"".contains(&byte) || byte.is_ascii_whitespace();
                         out.push(byte);
                     }
                 }

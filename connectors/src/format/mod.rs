@@ -156,7 +156,7 @@ impl Format {
             Ok((Format::JsonLines, records.map(|name| format!("the rows are those of the array `{name}`"))))
         };
         if matches!(marks[..], [b'[', b'{' | b']']) {
-            return unfold(chunker, None);
+            return unfold(chunker, options.records.as_deref());
         } else if marks == b"{" {
             // Objects that run on may be one long line too.
             let head = &chunker.peek(|bytes, _| {

@@ -196,3 +196,37 @@ fn padding_is_dropped_whatever_the_other_rows_hold() {
         }
     }
 }
+
+#[test]
+fn json_that_is_cut_short_loses_no_row_in_silence() {
+    let row = |n: u32| format!(r#"{{"ts":{n},"n":{n}}}"#);
+    for (separator, cut) in [("\n", r#"{"ts":3,"n"#), ("\n", r#"{"ts":3,"#), (",\n", r#"{"ts":3,"n":3"#)] {
+        let data = [row(1) + &row(2), cut.into(), row(4), row(5)].join(separator);
+        assert_eq!(run(ECHO, data, "").exits(Status::RowsRejected).column("n"), json!([1, 2, 4, 5]), "{cut}");
+    }
+    let wrapped = |n| format!(r#"{{"data":[{}]}}"#, row(n));
+    for (data, options) in [
+        ([row(1) + &row(2), r#"{"ts":3,"n":"#.into(), row(4), row(5)].join("\n"), ""),
+        (format!("[{},\n{},\n", row(1), row(2)), ""),
+        ([wrapped(1), r#"{"x":"cut"#.into(), wrapped(3)].join("\n"), "--records data"),
+        ([wrapped(1), r#"{"x":{"y":1"#.into(), wrapped(3)].join("\n"), "--records data"),
+    ] {
+        run(ECHO, data, options).exits(Status::Failure).says("cut short");
+    }
+    assert_eq!(run(ECHO, format!("[{},{}]", wrapped(1), wrapped(2)), "--records data").column("n"), json!([1, 2]));
+}
+
+#[test]
+fn a_time_of_day_that_has_lost_its_zeros_is_not_read_as_hours() {
+    let data = "date,time,n\n1970-01-01,5,1\n1970-01-01,500,2\n1970-01-01,93000,3\n";
+    let finished = run(ECHO, data, "--date date --time-format %Y-%m-%d%t%H%M%S");
+    assert_eq!(finished.column("_end_time_"), json!([5000, 300_000, 34_200_000]));
+    run(ECHO, data, "--date date").exits(Status::RowsRejected).says("--time-format");
+    assert_eq!(run(ECHO, "date,ts,n\n1970-01-01,00:00:05,1\n", "").column("_end_time_"), json!([5000]));
+}
+
+#[test]
+fn a_quote_in_mid_cell_does_not_hide_later_backslashes() {
+    let finished = run(ECHO, "ts,n\n1,5\" pipe\n2,\"a \\\"b\\\"\"\n", "--backslash-escapes");
+    assert_eq!(finished.exits(Status::Success).column("n"), json!(["5\" pipe", "a \"b\""]));
+}

@@ -112,6 +112,18 @@ impl Sliding {
         own + usize::from(self.distinct.is_some())
     }
 
+    /// Whether as many values have left as have entered.
+    pub fn is_empty(&self) -> bool {
+        match &self.kept {
+            Kept::Count(count) => *count == 0,
+            Kept::Sums(sums, _) => sums.count == 0,
+            Kept::Best(best) => best.is_null(),
+            Kept::Values(values) => values.len == 0,
+            Kept::Halves(halves) => halves[0].len == 0,
+            Kept::List(list) => list.is_empty(),
+        }
+    }
+
     pub fn new(total: &Total) -> Self {
         use TotalFunction::*;
         let kept = match total.function {

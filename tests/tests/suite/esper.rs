@@ -191,3 +191,11 @@ fn a_repeating_timer_whose_period_turns_out_to_be_zero_is_rejected() {
     assert!(finished.stderr.contains("a timer that repeats must have a period above zero"), "{}", finished.stderr);
     assert_eq!(finished.stdout, "");
 }
+
+#[test]
+fn a_tuple_that_leaves_an_outer_join_twice_does_not_spoil_later_totals() {
+    let program = "select a.k, sum(b.v) as r from A#time(9 msec) a left outer join B#lastevent b on a.k = b.k";
+    let data = "ts,_stream_,k,v\n1,B,x,1\n2,A,x,0\n3,B,y,10\n20,A,y,0\n25,A,y,0\n30,A,y,0\n";
+    let sandbox = Sandbox::with(&[("p.epl", program), ("data.csv", data)]);
+    assert_eq!(sandbox.epl("run @p.epl -i @data.csv").exits(Status::Success).column("r"), json!([1, 10, 20, 20]));
+}

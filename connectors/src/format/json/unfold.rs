@@ -7,6 +7,8 @@ use crate::text::Bytes;
 
 /// Rewrites such JSON as JSON Lines, without checking it. Each object stays on the line at which it starts, or goes to
 /// the next free one if it shares that line, so that messages can point to it and no two rows have one position.
+///
+/// An object that is cut short ends where the next begins. If that cannot be told, or rows may be missing, reading fails.
 pub(crate) struct Unfolded {
     source: BufReader<Bytes>,
     state: State,
@@ -20,7 +22,17 @@ struct State {
     owed_lines: i64,
     is_in_array: bool,
     is_in_item: bool,
-    depth: u64,
+    /// The item's open brackets.
+    open: Vec<u8>,
+    /// The last byte outside strings and white space, and the very last.
+    last_mark: u8,
+    last: u8,
+    line_breaks: u64,
+    /// The line breaks before the item.
+    item_line: u64,
+    /// Whether one of the item's lines starts with a brace, and so may be a row of its own.
+    may_hold_rows: bool,
+    fault: Option<String>,
     is_in_string: bool,
     is_escaped: bool,
     follows_space: bool,
@@ -81,8 +93,13 @@ impl Unfolded {
 
 impl State {
     fn push(&mut self, byte: u8) {
+        let starts_line = std::mem::replace(&mut self.last, byte) == b'\n';
         self.owed_lines += i64::from(byte == b'\n');
+        self.line_breaks += u64::from(byte == b'\n');
         if let Some(wrapper) = self.wrapper.as_mut().filter(|_| !self.is_in_array) {
+            if wrapper.is_in_string && byte == b'\n' {
+                self.fault.get_or_insert(format!("line {} is cut short, so rows may be missing", self.line_breaks));
+            }
             return self.is_in_array = wrapper.push(byte);
         }
         // No string holds a line break, so a lost quote spoils no more than its own object.
@@ -92,28 +109,60 @@ impl State {
             self.is_escaped = !self.is_escaped && byte == b'\\';
             return self.lines.push(byte);
         }
+        if let (b'{', Some(&inner)) = (byte, self.open.last()) {
+            if matches!((inner, self.last_mark), (b'{', b':') | (b'[', b'[' | b',')) {
+                self.may_hold_rows |= starts_line;
+            } else {
+                self.give_up_item();
+            }
+        }
         match byte {
-            b',' | b'\n' if self.depth == 0 => return self.end_item(),
+            b',' | b'\n' if self.open.is_empty() => return self.end_item(),
             b' ' | b'\t' | b'\r' | b'\n' => return self.follows_space = true,
-            b'[' | b']' if self.depth == 0 && self.is_in_array == (byte == b']') => {
+            b'[' | b']' if self.open.is_empty() && self.is_in_array == (byte == b']') => {
                 self.is_in_array = byte == b'[';
                 return self.end_item();
             }
-            b'{' | b'[' => self.depth += 1,
-            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            b'{' | b'[' => self.open.push(byte),
+            b'}' | b']' => _ = self.open.pop(),
             b'"' => (self.is_in_string, self.is_escaped) = (true, false),
             _ => {}
         }
         if !self.is_in_item {
             self.lines.extend((0..self.owed_lines).map(|_| b'\n'));
             (self.owed_lines, self.is_in_item) = (self.owed_lines.min(0), true);
+            (self.item_line, self.may_hold_rows) = (self.line_breaks, false);
         } else if self.follows_space {
             self.lines.push(b' ');
         }
-        self.follows_space = false;
+        (self.follows_space, self.last_mark) = (false, byte);
         self.lines.push(byte);
-        if self.depth == 0 && matches!(byte, b'}' | b']') {
+        if self.open.is_empty() && matches!(byte, b'}' | b']') {
             self.end_item();
+        }
+    }
+
+    /// Ends an item that is cut short. It is then a bad row like any other, unless it has swallowed good ones.
+    fn give_up_item(&mut self) {
+        if self.may_hold_rows || self.wrapper.is_some() {
+            let line = self.item_line + 1;
+            self.fault.get_or_insert(format!("the object on line {line} is cut short, so rows may be missing"));
+        }
+        self.open.clear();
+        self.end_item();
+    }
+
+    /// What is wrong with ending here.
+    fn finish(&mut self) -> Option<String> {
+        let is_open = self.is_in_array || self.wrapper.as_ref().is_some_and(|wrapper| !wrapper.levels.is_empty());
+        match &self.wrapper {
+            Some(Wrapper { is_found: false, wanted, .. }) => Some(format!("it has no array `{wanted}` for --records")),
+            _ if !self.open.is_empty() => {
+                self.give_up_item();
+                self.is_in_array = false;
+                self.fault.take()
+            }
+            _ => is_open.then(|| "it is cut short: a bracket is never closed, so rows may be missing".into()),
         }
     }
 
@@ -132,12 +181,12 @@ impl Read for Unfolded {
             self.given = 0;
             let bytes = self.source.fill_buf()?;
             let length = bytes.len();
-            if length == 0 {
-                let missing = self.state.wrapper.as_ref().filter(|wrapper| !wrapper.is_found);
-                let error = |wrapper: &Wrapper| format!("it has no array `{}` for --records", wrapper.wanted);
-                return missing.map_or(Ok(0), |wrapper| Err(io::Error::other(error(wrapper))));
-            }
             bytes.iter().for_each(|&byte| self.state.push(byte));
+            if let Some(fault) = if length == 0 { self.state.finish() } else { self.state.fault.take() } {
+                return Err(io::Error::other(fault));
+            } else if length == 0 && self.state.lines.is_empty() {
+                return Ok(0);
+            }
             self.source.consume(length);
         }
         let count = (&self.state.lines[self.given..]).read(buffer)?;

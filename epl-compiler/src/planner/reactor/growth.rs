@@ -42,6 +42,11 @@ fn waits_on_any_row(Recognize { program, variables, .. }: &Recognize) -> bool {
     })
 }
 
+fn ends_in_negation(node: &PatternNode, nodes: &[PatternNode]) -> bool {
+    matches!(node.operator, PatternOperator::FollowedBy)
+        && node.children.last().is_some_and(|&last| matches!(nodes[last].operator, PatternOperator::Not))
+}
+
 fn has_tag(nodes: &[PatternNode], at: usize) -> bool {
     matches!(&nodes[at].operator, PatternOperator::Event(filter) if filter.tag.is_some())
         || nodes[at].children.iter().any(|&child| has_tag(nodes, child))
@@ -58,6 +63,10 @@ fn growth(nodes: &[PatternNode], at: usize) -> Option<(&'static str, &'static st
         PatternOperator::Every if multiplies(1) => {
             Some(("each match of the inner `every` starts another", "remove one `every`"))
         }
+        PatternOperator::Every if ends_in_negation(&nodes[children[0]], nodes) => Some((
+            "a sequence that ends in `not` goes on after it has matched, beside the one that `every` then starts",
+            "join the `not` to an event or a timer, as in `timer:interval(10) and not B`",
+        )),
         PatternOperator::Repeat(_, None) if has_tag(nodes, children[0]) && !ends(nodes, at) => {
             Some(("`until` collects events while it waits", "give it a greatest count, as in `[:100]`"))
         }

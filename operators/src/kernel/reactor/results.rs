@@ -79,12 +79,14 @@ impl Group {
         self.candidate(&self.latest, facts)
     }
 
-    /// Whether it is as good as new.
+    /// Whether it is as good as new. Its count of members cannot tell alone: in an outer join, a tuple that entered
+    /// with a partner may leave twice.
     fn is_spent(&self, plan: &Statement) -> bool {
         let is_remembered = matches!(plan.output, Some((Emit::All | Emit::First, _))) || self.pace.is_some();
         !is_remembered
             && (plan.totals.is_empty() && plan.output.is_none()
-                || self.members == 0 && plan.totals.iter().all(|total| total.is_sliding))
+                || self.members <= 0
+                    && plan.totals.iter().zip(&self.totals).all(|(total, state)| total.is_sliding && state.is_empty()))
     }
 }
 

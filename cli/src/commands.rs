@@ -30,7 +30,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
         Command::Check(job) => {
-            let queries = Session::open(job, console)?.plan.queries.len();
+            let queries = Session::open(job, console)?.plan.named_queries().len();
             console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
             Ok(Status::Success)
         }

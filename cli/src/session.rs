@@ -125,7 +125,7 @@ fn check_names(job: &Job, plan: &Plan) -> Result<()> {
         bail!("the program has no query");
     }
     for name in job.only.iter().flatten() {
-        require_known("--only", "query", name, plan.queries.iter().map(|query| &query.name))?;
+        require_known("--only", "query", name, plan.named_queries().iter().map(|query| &query.name))?;
     }
     for name in job.inputs.iter().filter_map(|input| input.stream.as_ref()) {
         require_known("--input", "input stream", name, plan.inputs().map(|input| &input.1.name))?;

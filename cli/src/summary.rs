@@ -65,6 +65,10 @@ pub(crate) fn write(
     let totals = by_node(tallies);
     let mut notes = if *is_suspended { Vec::new() } else { input_notes(plan, until, intake) };
     totals.iter().for_each(|(&node, tally)| notes.extend(node_notes(plan, node, tally)));
+    for part in plan.shared_parts() {
+        let matches = count(totals.get(&part.node).map_or(0, |tally| tally.rows), "match", "matches");
+        notes.push(format!("shared: {} had {matches}, found once for {} queries", part.pattern, part.readers.len()));
+    }
     say_list(console, notes, "notes");
     pending(&totals, until, intake).filter(|_| !is_suspended).into_iter().for_each(|note| console.say(note));
     if problems.late > 0 {
@@ -135,9 +139,10 @@ fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
     if let (Kernel::Suppress(suppress), dropped @ 1..) =
         (&plan.nodes[node].kernel, tally.events.saturating_sub(tally.rows))
     {
-        notes.push(match suppress.purpose {
-            Purpose::Duplicates => format!("{name}: dropped {}", count(dropped, "duplicate", "duplicates")),
-            Purpose::Throttle => format!("{name}: THROTTLE held back {}", rows(dropped)),
+        notes.extend(match suppress.purpose {
+            Purpose::Duplicates => Some(format!("{name}: dropped {}", count(dropped, "duplicate", "duplicates"))),
+            Purpose::Throttle => Some(format!("{name}: THROTTLE held back {}", rows(dropped))),
+            Purpose::Moments => None,
         });
     }
     for (trap, &number) in &tally.traps {

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 use compact_str::CompactString;
 use serde::Serialize;
 
-use crate::plan::{AliasId, AliasSet, EVERY_FIELD, Moment, StreamId};
+use crate::plan::{AliasId, AliasSet, Cron, EVERY_FIELD, Moment, StreamId};
 use crate::scalar::{self, Arithmetic, Builtin, Comparison, Outcome, UserFunction};
+use crate::time::{self, Micros};
 use crate::value::{Type, Value};
 
 /// An expression with its type.
@@ -76,6 +77,10 @@ pub enum Function {
     Let(usize),
     /// This column of the row of this table that has the arguments as its key. No plan has one left in it.
     Lookup(StreamId, usize),
+    /// How many microseconds an [`ExprKind::Time`] is past a multiple of this period.
+    Phase(Micros),
+    /// Whether a time is one of these.
+    Cron(Box<Cron>),
 }
 
 impl Function {
@@ -93,6 +98,7 @@ impl Function {
             }),
             (Self::Cast(to), [value]) => scalar::cast(value, *to),
             (Self::Truth, [value]) => scalar::truth(value).map(Value::from),
+            (Self::Cron(cron), [Value::Int(millis)]) => Ok(cron.has(millis * time::MILLISECOND).into()),
             (Self::Object(names), _) => Ok(object(names, arguments)),
             (Self::Builtin(builtin), _) => builtin.call(arguments),
             (Self::User(function), _) if !function.is_stateful() => function.call(&mut Value::Null, arguments),

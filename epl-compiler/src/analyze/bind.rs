@@ -92,7 +92,7 @@ impl Binder<'_> {
                     named.outside_aggregates = named.outside_aggregates.union(inner.outside_aggregates);
                     named.has_aggregate |= inner.has_aggregate;
                 }
-                if self.is_aggregate(operator) {
+                if self.context.is_aggregate(operator) {
                     (named.outside_aggregates, named.has_aggregate) = (AliasSet::default(), true);
                 }
                 return named;
@@ -215,7 +215,8 @@ impl Binder<'_> {
         }
         let Some((alias, rest)) = self.alias_of(path) else {
             let error = Diagnostic::error(path[0].span, format!("unknown alias `{}`", path[0].text));
-            let mut error = error.suggest(&path[0].text, self.aliases.iter().map(|alias| alias.name.text.as_str()));
+            let declared = self.aliases.iter().filter(|alias| alias.is_declared());
+            let mut error = error.suggest(&path[0].text, declared.map(|alias| alias.name.text.as_str()));
             if let ([name], Some(alias)) = (path, self.aliases.first()) {
                 let (name, alias) = (&name.text, &alias.name.text);
                 error = error.help(format!("a field is written `{alias}.{name}`, and text is written '{name}'"));

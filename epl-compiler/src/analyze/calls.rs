@@ -51,10 +51,10 @@ fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
-impl<'a> Binder<'a> {
+impl<'a> Context<'a> {
     /// Resolves `name`, or `a.b.Class:method` and then `method`.
     fn callee(&self, name: &str) -> Option<Callee<'a>> {
-        let Context { functions, options, .. } = self.context;
+        let Context { functions, options, .. } = *self;
         let method = name.rsplit(':').next().unwrap_or(name);
         let special = || SPECIAL.into_iter().find(|special| special.0.eq_ignore_ascii_case(method));
         (options.functions.get(name).filter(|_| name != method).map(Callee::Closure))
@@ -76,16 +76,48 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// The `CREATE FUNCTION`s that `exprs` call, at any depth.
+    pub fn functions_called<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Vec<&'a ast::Function>
+    where
+        'a: 'e,
+    {
+        let (mut pending, mut called) = (Vec::from_iter(exprs), std::collections::BTreeSet::new());
+        while let Some(expr) = pending.pop() {
+            pending.extend(expr.arguments());
+            if let ast::ExprKind::Apply(operator, _) = &expr.kind
+                && let Some(Callee::Defined(index)) = self.callee_of(operator)
+                && called.insert(index)
+            {
+                pending.push(&self.functions[index].body);
+            }
+        }
+        called.into_iter().map(|index| self.functions[index]).collect()
+    }
+
+    pub fn uses_state(&self, expr: &ast::Expr) -> bool {
+        let mut is_stateful = |expr: &ast::Expr| {
+            let ast::ExprKind::Apply(operator, _) = &expr.kind else { return false };
+            match self.callee_of(operator) {
+                Some(Callee::Closure(closure)) => closure.is_stateful(),
+                callee => matches!(callee, Some(Callee::Special(Function::GetState | Function::SetState, ..))),
+            }
+        };
+        expr.any(&mut is_stateful)
+            || self.functions_called([expr]).iter().any(|called| called.body.any(&mut is_stateful))
+    }
+}
+
+impl<'a> Binder<'a> {
     pub fn is_function(&self, name: &str) -> bool {
-        self.callee(name).is_some()
+        self.context.callee(name).is_some()
     }
 
     pub fn is_user_call(&self, operator: &Operator) -> bool {
-        matches!(self.callee_of(operator), Some(Callee::Defined(_) | Callee::Closure(_)))
+        matches!(self.context.callee_of(operator), Some(Callee::Defined(_) | Callee::Closure(_)))
     }
 
     pub fn call(&mut self, name: &Name, arguments: &[ast::Expr], span: Span) -> Expr {
-        let Some(callee) = self.callee(&name.text) else { return self.unknown_function(name) };
+        let Some(callee) = self.context.callee(&name.text) else { return self.unknown_function(name) };
         let exactly = |count| (count, count);
         let (least, most) = match &callee {
             Callee::Defined(index) => exactly(self.context.functions[*index].parameters.len()),

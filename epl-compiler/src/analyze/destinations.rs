@@ -57,7 +57,9 @@ fn delayed_ticks(query: &Query, into: &ast::Into, catalog: &Catalog) -> Option<T
         _ => expr.as_literal().cloned(),
     };
     let values: Vec<Value> = branch.select.iter().map(value).collect::<Option<_>>()?;
-    let copies_all = branch.conditions.is_empty() && branch.partition.is_empty() && query.throttle.is_none();
+    // The ticks of a `Tim` count only from the run's first event, and its moments must too.
+    let copies_all =
+        query.part.is_none() && branch.conditions.is_empty() && branch.partition.is_empty() && query.throttle.is_none();
     (copies_all && ticks.delay + delay <= time::LIMIT).then(|| Ticks { delay: ticks.delay + delay, values, ..*ticks })
 }
 
@@ -93,6 +95,7 @@ pub(super) fn inserts(
         }
         let delay = into.delay.as_ref().map(|delay| match delay {
             ast::Delay::Fixed(delay) => Delay::Fixed(*delay),
+            ast::Delay::Periods(period) => Delay::Periods(*period),
             ast::Delay::Column(name) => Delay::Millis(delay_column(query, name).unwrap_or_else(|problem| {
                 problems.push(*problem);
                 Expr::NULL

@@ -35,7 +35,8 @@ impl Binder<'_> {
     /// The column of one branch of a SODSQL query, with its aliases in the order of `FROM`.
     pub fn branch_lineage(&mut self) -> Expr {
         let mut parts = Vec::new();
-        for alias in self.shape.aliases().iter() {
+        let aliases = self.aliases;
+        for alias in self.shape.aliases().iter().filter(|&id| aliases[id].is_declared() || aliases[id].is_carrier()) {
             let Some(own) = self.lineage_of(self.streams[alias], alias) else { continue };
             match self.shape.gap(alias).map(|gap| gap.cardinality) {
                 None => parts.push(own),

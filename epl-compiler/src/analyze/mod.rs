@@ -9,7 +9,9 @@ mod bind;
 mod branches;
 mod calls;
 mod catalog;
+mod composite;
 mod destinations;
+mod distances;
 mod esper;
 mod lineage;
 mod lookups;
@@ -20,7 +22,7 @@ use std::collections::BTreeMap;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-pub(crate) use branches::{Gap, Shape};
+pub(crate) use branches::{Gap, GapKind, Shape};
 pub(crate) use catalog::Catalog;
 pub(crate) use esper::EsperQuery;
 pub(crate) use query::{AggregateCall, Branch, Query};
@@ -46,11 +48,21 @@ struct Context<'a> {
     parsed_whole: bool,
     /// Whether any query is `ORDERED`.
     uses_event_order: bool,
+    /// The names of the reference tables.
+    tables: &'a [&'a str],
 }
 
 impl Context<'_> {
     fn limit(&self, limit: Limit) -> usize {
         self.options.limits.get(limit)
+    }
+
+    fn is_table(&self, name: &str) -> bool {
+        self.tables.contains(&name)
+    }
+
+    fn expander<'a>(&self, aliases: &'a [ast::Alias]) -> branches::Expander<'a> {
+        branches::Expander { aliases, intervals: Default::default(), most: self.limit(Limit::Alternatives) }
     }
 }
 
@@ -81,6 +93,15 @@ impl Syntax<'_> {
     }
 }
 
+/// The heading of a statement that makes rows, without what its context adds.
+fn heading_of(statement: &Statement) -> Option<catalog::Heading> {
+    match statement {
+        Statement::Query(query) => Some(Syntax::Sodsql(query).heading()),
+        Statement::Esper(statement) => Some(Syntax::Esper(statement, None).heading()),
+        _ => None,
+    }
+}
+
 fn contexts<'a>(
     statements: &'a [Statement],
     problems: &mut Vec<Diagnostic>,
@@ -103,11 +124,20 @@ pub(crate) fn analyze(
     parsed_whole: bool,
     problems: &mut Vec<Diagnostic>,
 ) -> Program {
-    let contexts = contexts(statements, problems);
-    let (mut functions, mut syntax) = (Vec::new(), Vec::new());
+    let (mut functions, mut tables, mut uses_event_order) = (Vec::new(), Vec::new(), false);
     for statement in statements {
         match statement {
             Statement::Function(function) => functions.push(function),
+            Statement::Stream(stream) if !stream.key.is_empty() => tables.push(stream.name.text.as_str()),
+            Statement::Query(query) => uses_event_order |= query.ties == ast::Ties::Ordered,
+            _ => {}
+        }
+    }
+    let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order, tables: &tables };
+    let statements = &*composite::lower(statements, context, problems);
+    let (contexts, mut syntax) = (contexts(statements, problems), Vec::new());
+    for statement in statements {
+        match statement {
             Statement::Query(query) => syntax.push(Syntax::Sodsql(query)),
             Statement::Esper(statement) => {
                 match statement.context.as_ref().map(|name| (name, contexts.get(&*name.text))) {
@@ -121,9 +151,6 @@ pub(crate) fn analyze(
             _ => {}
         }
     }
-    let uses_event_order =
-        syntax.iter().any(|query| matches!(query, Syntax::Sodsql(query) if query.ties == ast::Ties::Ordered));
-    let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order };
     let mut catalog = Catalog::declare(statements, options, problems);
     calls::check_definitions(context, &mut catalog, problems);
     let headings: Vec<_> = syntax.iter().map(Syntax::heading).collect();
@@ -159,7 +186,10 @@ pub(crate) fn analyze(
                         esper::bind(statement, partitioning, &wiring[index], context, &mut catalog, &mut found)
                     }
                 };
-                let name = |problem: &mut Diagnostic| *problem = problem.clone().with_query(|_| Some(&query.name.text));
+                let name = |problem: &mut Diagnostic| {
+                    *problem =
+                        problem.clone().with_query(|_| Some(query.name.text.as_str()).filter(|_| query.part.is_none()))
+                };
                 found[known..].iter_mut().for_each(name);
                 changed |= destinations::widen(&query, &wiring[index], &mut catalog);
                 queries[index] = Some(query);
@@ -173,7 +203,8 @@ pub(crate) fn analyze(
     let mut queries: Vec<Query> = queries.into_iter().flatten().collect();
     for ((query, wires), heading) in queries.iter_mut().zip(&wiring).zip(&headings) {
         query.inserts = destinations::inserts(query, wires, (&catalog, &options.limits), problems);
-        query.definition = outlines.definition(heading.span);
+        // The name of a part is a digest of its meaning, whichever query spells it first.
+        query.definition = if query.part.is_some() { 0 } else { outlines.definition(heading.span) };
     }
     Program { catalog, queries }
 }

@@ -1,15 +1,16 @@
 //! Checks one query, and gives each of its branches its share of the clauses.
 
 use super::bind::{Binder, Operand, Scope};
+use super::branches::Expander;
 use super::catalog::{Catalog, Wires};
-use super::{Context, Shape, branches};
+use super::{Context, Shape};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::expr::Expr;
-use crate::limits::{self, Limit};
-use crate::plan::{self, AggregateFunction, AliasId, AliasSet, Cardinality, Field, ROW_FIELDS, StreamId};
+use crate::expr::{self, Expr, Function};
+use crate::limits;
+use crate::plan::{self, AggregateFunction, AliasId, AliasSet, Cardinality, Field, Moment, ROW_FIELDS, StreamId};
 use crate::scalar::Comparison;
-use crate::syntax::ast::{self, ExprKind, Name, Operator, Ties};
-use crate::time::Micros;
+use crate::syntax::ast::{self, Clock, ExprKind, Name, Operator, Ties};
+use crate::time::{self, Micros};
 use crate::value::Type;
 
 pub(crate) struct Query {
@@ -18,6 +19,12 @@ pub(crate) struct Query {
     pub definition: u128,
     /// The name and stream of each alias.
     pub aliases: Vec<(String, StreamId)>,
+    /// The aliases that composite operators have added.
+    pub added: AliasSet,
+    /// Those of them that stand for a `Tim`.
+    pub times: AliasSet,
+    /// If it is a part of other queries, its pattern.
+    pub part: Option<String>,
     pub branches: Vec<Branch>,
     pub columns: Vec<Field>,
     /// The types of the `THROTTLE` key, which follows the columns in each branch's `select`.
@@ -37,7 +44,7 @@ pub(crate) struct Query {
 pub(crate) struct Branch {
     pub shape: Shape,
     /// For each key of `PARTITION BY`, its value for each alias of the branch.
-    pub partition: Vec<Vec<Expr>>,
+    pub partition: Vec<Vec<(AliasId, Expr)>>,
     /// The pieces of `WHERE` that must be true of the match, in order.
     pub conditions: Vec<Expr>,
     /// The pieces that say which events of a `!` or `^` alias qualify.
@@ -63,7 +70,11 @@ pub(super) fn bind(
     catalog: &mut Catalog,
     problems: &mut Vec<Diagnostic>,
 ) -> Query {
-    let shapes = shapes(syntax, context, problems);
+    let aliases = |test: &dyn Fn(AliasId) -> bool| {
+        (0..syntax.from.len().min(AliasSet::CAPACITY)).filter(|&id| test(id)).collect()
+    };
+    let intervals = aliases(&|alias| catalog.streams[wires.reads[alias]].intervals);
+    let shapes = shapes(syntax, Expander { intervals, ..context.expander(&syntax.from) }, problems);
     let with_gap = |test: fn(Cardinality) -> bool| -> AliasSet {
         shapes.iter().flat_map(|shape| &shape.gaps).filter(|gap| test(gap.cardinality)).map(|gap| gap.alias).collect()
     };
@@ -78,16 +89,17 @@ pub(super) fn bind(
             Binder { context, catalog, problems, aliases: &syntax.from, streams: &wires.reads, shape, scope };
         let partition: Vec<_> = syntax.partition_by.iter().map(|key| binder.partition_key(key)).collect();
         let group_by = binder.group_by(&syntax.group_by);
-        let (conditions, qualifiers) = binder.conditions(syntax.condition.as_ref());
+        let (conditions, qualifiers) = binder.conditions(syntax);
         let mut select: Vec<Expr>;
-        (names, select) = binder.select(syntax, negated).into_iter().unzip();
+        (names, select) =
+            binder.select(syntax, negated, shapes.iter().all(|shape| shape.plain.contains(&0))).into_iter().unzip();
         if context.options.lineage {
             binder.reserve_lineage(&names, syntax.span);
             names.push(plan::LINEAGE.into());
             select.push(binder.branch_lineage());
         }
         match &syntax.throttle {
-            Some(throttle) if throttle.by.is_empty() => select.extend(partition.iter().map(|key| key[0].clone())),
+            Some(throttle) if throttle.by.is_empty() => select.extend(partition.iter().map(|key| key[0].1.clone())),
             Some(throttle) => {
                 let key: Vec<_> = throttle.by.iter().map(|key| binder.throttle_key(key, &names, &select)).collect();
                 select.extend(key);
@@ -99,7 +111,7 @@ pub(super) fn bind(
     }
     if shapes.is_empty() {
         // The pattern is faulty. Readers of the query are still checked against its column names.
-        names = syntax.select.iter().flatten().map(|(expr, name)| short_name(expr, name, context)).collect();
+        names = syntax.column_names(context.sources);
     }
 
     let width = branches.first().map_or(names.len(), |branch| branch.select.len());
@@ -115,6 +127,9 @@ pub(super) fn bind(
         name: wires.name.clone(),
         definition: 0,
         aliases: syntax.from.iter().map(|alias| alias.name.text.clone()).zip(wires.reads.iter().copied()).collect(),
+        added: aliases(&|alias| !syntax.from[alias].is_declared()),
+        times: aliases(&|alias| matches!(syntax.from[alias].clock, Some(Clock::Time(_)))),
+        part: syntax.part.as_ref().map(|part| part.text.clone()),
         branches,
         throttle_key: types.split_off(names.len()),
         columns: (names.into_iter().zip(types))
@@ -132,32 +147,45 @@ pub(super) fn bind(
     }
 }
 
-/// The pattern's branches, or none if `FROM` or `PATTERN` is faulty.
-fn shapes(syntax: &ast::Query, context: Context<'_>, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
-    if let Some(extra) = syntax.from.get(limits::ALIASES) {
-        problems.push(Diagnostic::past(
+/// What is wrong with the aliases that `FROM` declares.
+pub(super) fn alias_problems(aliases: &[ast::Alias]) -> Vec<Diagnostic> {
+    if let Some(extra) = aliases.iter().filter(|alias| alias.is_declared()).nth(limits::ALIASES) {
+        return vec![Diagnostic::past(
             None,
             extra.name.span,
             format!("a query has at most {} aliases", limits::ALIASES),
-        ));
+        )];
+    }
+    let duplicate = |(index, ast::Alias { name, .. }): (usize, &ast::Alias)| {
+        let first = aliases[..index].iter().find(|first| first.name.text == name.text)?;
+        Some(Diagnostic::duplicate("alias", &name.text, name.span, first.name.span))
+    };
+    aliases.iter().enumerate().filter_map(duplicate).collect()
+}
+
+/// The pattern's branches, or none if `FROM` or `PATTERN` is faulty.
+fn shapes(syntax: &ast::Query, expander: Expander<'_>, problems: &mut Vec<Diagnostic>) -> Vec<Shape> {
+    problems.extend(alias_problems(&syntax.from));
+    if syntax.from.iter().filter(|alias| alias.is_declared()).count() > limits::ALIASES {
         return Vec::new();
     }
-    for (index, ast::Alias { name, .. }) in syntax.from.iter().enumerate() {
-        if let Some(first) = syntax.from[..index].iter().find(|first| first.name.text == name.text) {
-            problems.push(Diagnostic::duplicate("alias", &name.text, name.span, first.name.span));
-        }
-    }
-    let shapes =
-        branches::expand(&syntax.pattern, &syntax.from, context.limit(Limit::Alternatives)).unwrap_or_else(|problem| {
-            problems.push(*problem);
-            Vec::new()
-        });
-    if syntax.within.is_none() && shapes.iter().any(|shape| shape.aliases().len() > 1) {
+    let shapes = expander.expand(&syntax.pattern).unwrap_or_else(|problem| {
+        problems.push(*problem);
+        Vec::new()
+    });
+    let within = syntax.within.map_or(0, |within| within.0);
+    let lacks_event = |shape: &Shape| shape.plain.iter().all(|&alias| syntax.from[alias].clock.is_some());
+    if syntax.within.is_none() && !shapes.iter().all(Shape::is_single) {
         let error = Diagnostic::error(syntax.pattern.span, "this pattern needs a WITHIN");
         problems.push(error.help("say how long a match may last, such as `WITHIN 10 min`, so that events can expire"));
+    } else if shapes.iter().any(|shape| shape.reach(within) > time::LIMIT) {
+        problems.push(Diagnostic::error(syntax.pattern.span, "this pattern reaches back more than 8,000 years"));
+    } else if let Some(key) = syntax.partition_by.first().filter(|_| shapes.iter().any(lacks_event)) {
+        problems.push(Diagnostic::error(key.span, "PARTITION BY needs an event in each match, and not just times"));
+        return Vec::new();
     }
-    for (id, ast::Alias { name, .. }) in syntax.from.iter().enumerate() {
-        if !shapes.is_empty() && !shapes.iter().any(|shape| shape.aliases().contains(id)) {
+    for (id, ast::Alias { name, .. }) in syntax.from.iter().enumerate().filter(|_| !shapes.is_empty()) {
+        if !shapes.iter().any(|shape| shape.aliases().contains(id)) && syntax.from[id].is_declared() {
             let warning = Diagnostic::warning(name.span, format!("`{}` is not in the pattern", name.text));
             problems.push(warning.help("its fields are null, and conditions on it are left out"));
         }
@@ -165,33 +193,18 @@ fn shapes(syntax: &ast::Query, context: Context<'_>, problems: &mut Vec<Diagnost
     shapes
 }
 
-/// The name of a column, unless it clashes with another.
-fn short_name(expr: &ast::Expr, given: &Option<Name>, context: Context<'_>) -> String {
-    match (given, &expr.kind) {
-        (Some(name), _) => name.text.clone(),
-        (None, ExprKind::Path(path)) => dotted(&path[usize::from(path.len() > 1)..]),
-        (None, _) => expr.span.text(context.sources).to_owned(),
-    }
-}
-
-fn dotted(path: &[Name]) -> String {
-    path.iter().map(|name| name.text.as_str()).collect::<Vec<_>>().join(".")
-}
-
 impl Binder<'_> {
-    fn partition_key(&mut self, key: &Name) -> Vec<Expr> {
-        let mut path: Vec<&str> = key.text.split('.').collect();
-        // `PARTITION BY a.id` means the same as `PARTITION BY id`.
-        if path.len() > 1 && self.aliases.iter().any(|alias| alias.name.text == path[0]) {
-            path.remove(0);
-        }
+    /// The value of `key` for each alias that has one, the plain ones first.
+    fn partition_key(&mut self, key: &Name) -> Vec<(AliasId, Expr)> {
+        let (path, declared) = (key.partition_path(self.aliases), self.aliases);
         let aliases = self.shape.plain.iter().copied().chain(self.shape.gap_set().iter());
-        let values: Vec<Expr> = aliases.map(|alias| self.event_field(alias, &path, key.span)).collect();
+        let aliases: Vec<AliasId> = aliases.filter(|&alias| declared[alias].clock.is_none()).collect();
+        let values: Vec<Expr> = aliases.iter().map(|&alias| self.event_field(alias, &path, key.span)).collect();
         for other in &values[1..] {
             let [first, other] = [&values[0], other].map(|value| Operand::new(value.clone(), key.span));
             self.compare(Comparison::Equal, first, other);
         }
-        values
+        aliases.into_iter().zip(values).collect()
     }
 
     fn group_by(&mut self, keys: &[ast::Expr]) -> Option<(AliasId, Vec<Expr>)> {
@@ -215,25 +228,40 @@ impl Binder<'_> {
         Some((self.scope.grouped?, bound))
     }
 
-    /// `condition` without its tests on aliases that this branch lacks.
-    fn pruned(&self, condition: &ast::Expr) -> Option<ast::Expr> {
-        match &condition.kind {
-            ExprKind::Apply(operator @ (Operator::And | Operator::Or | Operator::Not), parts) => {
-                let mut kept: Vec<ast::Expr> = parts.iter().filter_map(|part| self.pruned(part)).collect();
-                if kept.len() == parts.len() || kept.len() > 1 {
-                    Some(ast::Expr::apply(operator.clone(), kept, condition.span))
-                } else {
-                    kept.pop()
-                }
+    /// The conditions that say which times a `Per` or a `Tim` stands for.
+    fn clock_conditions(&self) -> impl Iterator<Item = (AliasId, Expr)> {
+        let call = |function, alias, ty| {
+            Expr::call(function, vec![Expr { kind: expr::ExprKind::Time(Moment::end(alias)), ty: Type::Int }], ty)
+        };
+        let in_step = self.shape.periods.iter().map(move |&(from, moment, period)| {
+            let [a, b] = [from, moment].map(|alias| call(Function::Phase(period), alias, Type::Int));
+            (moment, Expr::compare(Comparison::Equal, a, b))
+        });
+        in_step.chain(self.shape.aliases().iter().filter_map(move |alias| match &self.aliases[alias].clock {
+            Some(Clock::Time(Some(cron))) => {
+                Some((alias, call(Function::Cron(cron.clone().into()), alias, Type::Boolean)))
             }
-            _ => self.named(condition).anywhere.is_subset(self.shape.aliases()).then(|| condition.clone()),
-        }
+            _ => None,
+        }))
     }
 
     /// Cuts `WHERE` at its `AND`s, into conditions on the match and qualifiers of `!` and `^` aliases.
-    fn conditions(&mut self, condition: Option<&ast::Expr>) -> (Vec<Expr>, Vec<(AliasId, Expr)>) {
+    fn conditions(&mut self, query: &ast::Query) -> (Vec<Expr>, Vec<(AliasId, Expr)>) {
         let (mut conditions, mut qualifiers) = (Vec::new(), Vec::new());
-        let mut pieces: Vec<ast::Expr> = condition.and_then(|condition| self.pruned(condition)).into_iter().collect();
+        for (alias, expr) in self.clock_conditions() {
+            if self.shape.gap(alias).is_some() { qualifiers.push((alias, expr)) } else { conditions.push(expr) }
+        }
+        // A branch leaves out the tests on aliases that it lacks.
+        let pruned = |test: &ast::Expr| test.pruned(&|test| self.named(test).anywhere.is_subset(self.shape.aliases()));
+        let copies = query.copied_conditions.iter().filter_map(|(name, test)| {
+            let (alias, test) = (self.aliases.iter().position(|alias| alias.name.text == *name)?, pruned(test)?);
+            let named = self.named(&test).anywhere;
+            (named.contains(alias) && named.minus(AliasSet::of(alias)).is_subset(self.shape.plain_set()))
+                .then_some(test)
+        });
+        // The copies say what a match is, so they are tested before anything that changes state.
+        let mut pieces: Vec<ast::Expr> = copies.chain(query.condition.as_ref().and_then(pruned)).collect();
+        pieces.reverse();
         while let Some(piece) = pieces.pop() {
             if let ExprKind::Apply(Operator::And, parts) = piece.kind {
                 pieces.extend(parts.into_iter().rev());
@@ -263,27 +291,19 @@ impl Binder<'_> {
         (conditions, qualifiers)
     }
 
-    fn select(&mut self, query: &ast::Query, negated: AliasSet) -> Vec<(String, Expr)> {
+    /// `is_first_plain` says whether every branch has one event for the first alias.
+    fn select(&mut self, query: &ast::Query, negated: AliasSet, is_first_plain: bool) -> Vec<(String, Expr)> {
         let Some(items) = &query.select else {
-            if let [_] = self.aliases {
+            let declared = self.aliases.iter().filter(|alias| alias.is_declared()).count();
+            if declared == 1 && is_first_plain {
                 return self.catalog.read_all(self.streams[0], 0, query.span, self.context.options);
             }
-            let shown = (0..self.aliases.len()).filter(|&alias| !negated.contains(alias));
+            let shown = (0..declared).filter(|&alias| !negated.contains(alias));
             return shown.map(|id| (self.aliases[id].name.text.clone(), self.read(id, &[], query.span))).collect();
         };
-        let short: Vec<String> = items.iter().map(|(expr, name)| short_name(expr, name, self.context)).collect();
         let mut columns: Vec<(String, Expr)> = Vec::new();
         let span_of = |(expr, name): &(ast::Expr, Option<Name>)| name.as_ref().map_or(expr.span, |name| name.span);
-        for (item, name) in items.iter().zip(&short) {
-            let clashes =
-                short.iter().filter(|other| *other == name).count() > 1 || ROW_FIELDS.contains(&name.as_str());
-            let name = match item {
-                (ast::Expr { kind: ExprKind::Path(path), .. }, None) if clashes => match self.alias_of(path) {
-                    Some((alias, rest @ [_, ..])) => format!("{}.{}", self.aliases[alias].name.text, dotted(rest)),
-                    _ => dotted(path),
-                },
-                _ => name.clone(),
-            };
+        for (item, name) in items.iter().zip(query.column_names(self.context.sources)) {
             if let Some(first) = columns.iter().position(|column| column.0 == name) {
                 self.report(Diagnostic::duplicate("column", &name, span_of(item), span_of(&items[first])));
             } else if ROW_FIELDS.contains(&name.as_str()) || name == plan::EVERY_FIELD {

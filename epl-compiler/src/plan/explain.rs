@@ -33,7 +33,9 @@ impl Display for Plan {
 }
 
 fn write_stream(f: &mut Formatter<'_>, stream: &Stream) -> fmt::Result {
-    if let Some(ticks) = &stream.ticks {
+    if let Some(ticks) = stream.ticks.as_ref().filter(|ticks| ticks.period > crate::time::LIMIT) {
+        return writeln!(f, "timer {} once at {}", stream.name, format_time(ticks.start));
+    } else if let Some(ticks) = &stream.ticks {
         write!(f, "timer {} every {} from {}", stream.name, format_duration(ticks.period), format_time(ticks.start))?;
         return if ticks.delay > 0 { writeln!(f, ", delayed {}", format_duration(ticks.delay)) } else { writeln!(f) };
     }
@@ -107,6 +109,9 @@ impl NodeText<'_> {
             self.node.name,
             modes.iter().filter(|m| m.0).map(|m| m.1).format("")
         )?;
+        if let Some(pattern) = &self.plan.queries[join.statement as usize].part {
+            writeln!(f, "    for {pattern}")?;
+        }
         for (index, table) in join.tables.iter().enumerate() {
             self.write_feed(f, index)?;
             if table.panes.is_some() {
@@ -156,6 +161,7 @@ impl Display for NodeText<'_> {
                     match &insert.delay {
                         Some(Delay::Fixed(delay)) => write!(f, ", delayed {}", format_duration(*delay))?,
                         Some(Delay::Millis(_)) => write!(f, ", delayed by a column")?,
+                        Some(Delay::Periods(period)) => write!(f, ", every {}", format_duration(*period))?,
                         None => {}
                     }
                     insert.split.into_iter().try_for_each(|count| write!(f, ", split in {count}"))?;
@@ -228,7 +234,13 @@ impl SearchText<'_> {
         };
         let [from, to] =
             [&lookup.earliest, &lookup.latest].map(|side| side.iter().map(|&bound| self.moment(bound)).join(" and "));
-        format!("{}{key}, from {from} to {to}", self.alias(lookup.alias))
+        let name = |alias: AliasId| &self.join.aliases[alias];
+        let run = match (lookup.run.first, lookup.run.last, lookup.run.nth) {
+            (_, Some(last), Some(nth)) => format!(", number {nth} counting back from {}", name(last)),
+            (Some(first), Some(last), _) => format!(", {} through {}", name(first), name(last)),
+            _ => String::new(),
+        };
+        format!("{}{key}, from {from} to {to}{run}", self.alias(lookup.alias))
     }
 
     fn check(&self, check: &Check) -> String {

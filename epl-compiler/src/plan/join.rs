@@ -25,6 +25,8 @@ pub type AliasId = usize;
 pub(crate) struct AliasSet(u64);
 
 impl AliasSet {
+    pub const CAPACITY: usize = u64::BITS as usize;
+
     pub fn of(alias: AliasId) -> Self {
         Self(1 << alias)
     }
@@ -204,6 +206,8 @@ pub struct Search {
     pub trigger: AliasId,
     /// The branch's plain aliases, in pattern order.
     pub plain: Vec<AliasId>,
+    /// Those of which one starts the match, unless all can. What is behind a `Rel` or a `Per` is earlier still.
+    pub starts: Option<Vec<AliasId>>,
     /// The alias that `GROUP BY` splits. After its step it is bound to the first event of the group.
     pub grouped: Option<AliasId>,
     /// The table of each alias that the branch has.
@@ -212,8 +216,8 @@ pub struct Search {
     pub extent: Extent,
     /// Whether later events of the same time could change a match, which then comes after all of them.
     pub closes_instant: bool,
-    /// The trigger's columns that name the partition.
-    pub partition: Vec<usize>,
+    /// The columns that name the partition. They are the trigger's, unless that is a mere time.
+    pub partition: Vec<(AliasId, usize)>,
     /// Whether the steps meet a trigger's matches in the order of `BATCHMODE`, which keeps at most one of them.
     /// The search can then stop at the first.
     pub binds_in_order: bool,
@@ -256,6 +260,29 @@ pub struct Lookup {
     pub after: Vec<AliasId>,
     /// Likewise, those that come just after it.
     pub before: Vec<AliasId>,
+    /// The most by which the ends of two events that it finds can differ.
+    pub width: Micros,
+    /// What `Cou` asks of the events' order.
+    pub run: Run,
+}
+
+/// Limits a look-up to the events from one to another in event order, whatever the query makes of ties.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Run {
+    /// The bound alias before which none comes.
+    pub first: Option<AliasId>,
+    /// The bound alias after which none comes.
+    pub last: Option<AliasId>,
+    /// If set, only the event that is this far back from `last` in its index, where `last` itself is number 1.
+    pub nth: Option<u32>,
+}
+
+impl Search {
+    /// Whether a trigger tells its partition, and no event of a match is before the match's start. `BATCHMODE` can
+    /// then pass over the events before the last match kept.
+    pub fn has_floors(&self) -> bool {
+        self.starts.is_none() && self.partition.iter().all(|column| column.0 == self.trigger)
+    }
 }
 
 /// The key of a look-up.

@@ -90,9 +90,23 @@ impl Plan {
         self.streams[insert.stream].readers.iter().copied().filter(move |&feed| !is_own(feed))
     }
 
+    /// The nodes that read what `node` writes, once for each feed.
+    pub fn next_nodes(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        let inserts = self.nodes[node].outputs.iter().filter_map(|output| match output {
+            Output::Insert(insert) => Some(insert),
+            Output::Print(_) => None,
+        });
+        inserts.flat_map(move |insert| self.readers(node, insert)).map(|feed| self.feeds[feed].node)
+    }
+
     /// The query called `name`.
     pub fn query(&self, name: &str) -> Option<QueryId> {
         self.queries.iter().position(|query| query.name == name)
+    }
+
+    /// The queries that the program names. Those after them are [parts](Query::part).
+    pub fn named_queries(&self) -> &[Query] {
+        &self.queries[..self.queries.partition_point(|query| query.part.is_none())]
     }
 }
 
@@ -229,6 +243,8 @@ pub struct Query {
     /// A digest of its words, and of those of the functions and the context that it uses.
     #[serde(skip)]
     pub definition: u128,
+    /// If the program does not name it, the pattern that it matches for composite operators of other queries.
+    pub part: Option<String>,
 }
 
 /// The part of a stream that one node needs. It is computed before the exchange.
@@ -322,6 +338,8 @@ pub enum Purpose {
     Duplicates,
     /// `THROTTLE`.
     Throttle,
+    /// `Rel` and `Per`, which need each time once.
+    Moments,
 }
 
 /// A destination for a node's rows.
@@ -355,6 +373,8 @@ pub enum Delay {
     Fixed(Micros),
     /// Milliseconds computed from the row.
     Millis(Expr),
+    /// One period for the first event that `split` makes of a row, two for the second, and so on.
+    Periods(Micros),
 }
 
 impl Insert {

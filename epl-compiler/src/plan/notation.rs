@@ -44,6 +44,8 @@ pub(super) fn write(expr: &Expr, name: &dyn Fn(&ExprKind) -> String) -> String {
         Function::Builtin(builtin) => call(builtin.name()),
         Function::User(function) => call(function.name()),
         Function::Lookup(..) => call("lookup"),
+        Function::Phase(period) => format!("phase({}, {})", plain(0), crate::time::format_duration(*period)),
+        Function::Cron(cron) => format!("cron({}, '{cron}')", plain(0)),
         Function::GetState => call("get_state"),
         Function::SetState => call("set_state"),
         Function::Let(slot) => format!("(let ${slot} = {} in {})", plain(0), plain(1)),

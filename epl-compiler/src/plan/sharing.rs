@@ -3,14 +3,14 @@
 //! The rest of the plan still has a node and feeds for each query, and says what each one means. This part says
 //! which of them run together. It changes no row, count or message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::explain::NodeText;
-use super::{FeedId, Join, NodeId, Plan, StreamId};
+use super::{FeedId, Join, Kernel, NodeId, Plan, StreamId};
 use crate::expr::Expr;
 use crate::value::{Type, Value};
 
@@ -86,7 +86,37 @@ pub struct Member {
     pub range: (f64, f64),
 }
 
+/// A pattern whose matches are found once, for several queries.
+pub struct SharedPart<'a> {
+    /// The node that finds them.
+    pub node: NodeId,
+    /// Its text.
+    pub pattern: &'a str,
+    /// The queries that use them, directly or through other parts.
+    pub readers: Vec<&'a str>,
+}
+
 impl Plan {
+    /// The composite operators that several queries have in common.
+    pub fn shared_parts(&self) -> Vec<SharedPart<'_>> {
+        let query_of = |node: NodeId| match &self.nodes[node].kernel {
+            Kernel::Join(join) => Some(&self.queries[join.statement as usize]),
+            _ => None,
+        };
+        let shared = |node: NodeId| {
+            let pattern = query_of(node)?.part.as_deref()?;
+            let (mut pending, mut reached) = (vec![node], BTreeSet::new());
+            while let Some(node) = pending.pop() {
+                let next = self.next_nodes(node).filter(|&next| reached.insert(next));
+                pending.extend(next.filter(|&next| query_of(next).is_some_and(|query| query.part.is_some())));
+            }
+            let readers = reached.into_iter().filter_map(query_of).filter(|query| query.part.is_none());
+            let readers = readers.map(|query| query.name.as_str()).collect_vec();
+            (readers.len() > 1).then_some(SharedPart { node, pattern, readers })
+        };
+        (0..self.nodes.len()).filter_map(shared).collect()
+    }
+
     /// The nodes that `node` works for when it runs `variant`. Unless it leads a family, that is just itself.
     pub fn nodes_of<'a>(&'a self, node: &'a NodeId, variant: usize) -> &'a [NodeId] {
         self.sharing.families.get(node).map_or(std::slice::from_ref(node), |family| &family.variants[variant])
@@ -102,8 +132,12 @@ impl Plan {
 
     pub(super) fn write_sharing(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Sharing { families, scans } = &self.sharing;
-        if !scans.is_empty() {
+        let parts = self.shared_parts();
+        if !scans.is_empty() || !parts.is_empty() {
             writeln!(f, "\nshared")?;
+        }
+        for SharedPart { node, pattern, readers } in parts {
+            writeln!(f, "  {pattern} is matched once, as {}, for {}", self.nodes[node].name, readers.join(", "))?;
         }
         for (stream, selector) in scans.iter().flat_map(|(id, scan)| scan.selectors.iter().map(move |s| (*id, s))) {
             let feed = selector.members[0].feed;

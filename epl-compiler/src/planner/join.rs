@@ -1,5 +1,7 @@
 //! Plans the interval join of one query: its tables, and a search for each branch and trigger.
 
+use itertools::Itertools;
+
 use super::KeyColumns;
 use super::keys::{Conditions, is_per_event};
 use super::routing::Routing;
@@ -7,7 +9,7 @@ use super::search;
 use super::tables::{Identity, Tables, intern};
 use super::timing::Timing;
 use super::traps;
-use crate::analyze::{Branch, Gap, Query};
+use crate::analyze::{Branch, Gap, GapKind, Query};
 use crate::diagnostic::Diagnostic;
 use crate::expr::{Expr, ExprKind, Function};
 use crate::plan::{AliasId, AliasSet, Extent, Feed, Join, Moment, QueryId, Route, Stream, Ticks};
@@ -66,7 +68,8 @@ pub(super) fn plan(
         tables,
         searches,
         columns: query.columns.iter().map(|column| column.ty).chain(query.throttle_key.iter().copied()).collect(),
-        span: query.within.or((!has_intervals).then_some(0)),
+        span: (query.within.or((!has_intervals).then_some(0)))
+            .and_then(|within| query.branches.iter().map(|branch| branch.shape.reach(within)).max()),
         has_length: query.has_length,
         is_ordered: query.ties == Ties::Ordered,
         is_batchmode: query.batchmode.is_some(),
@@ -100,8 +103,16 @@ impl<'a> BranchPlan<'a> {
         query.within.into_iter().for_each(|within| plan.timing.limit(Moment::start(whole), Moment::end(whole), within));
         for &alias in &shape.plain {
             plan.timing.add_event(alias, plan.stream(alias).intervals);
-            plan.timing.add_containment(whole, alias);
+            if shape.extent.contains(alias) {
+                plan.timing.add_containment(whole, alias);
+            }
         }
+        if let Some(within) = query.within {
+            let pairs = shape.behind.iter().flat_map(|aliases| aliases.iter().cartesian_product(aliases.iter()));
+            pairs.for_each(|(a, b)| plan.timing.limit(Moment::start(a), Moment::end(b), within));
+            shape.periods.iter().for_each(|&(a, b, _)| plan.timing.limit(Moment::end(a), Moment::end(b), within));
+        }
+        shape.limits.iter().for_each(|&(from, to, most)| plan.timing.limit(from, to, most));
         for &(earlier, later) in &shape.order {
             plan.timing.add_order(earlier, later, plan.least_step());
         }
@@ -137,7 +148,7 @@ impl<'a> BranchPlan<'a> {
         let keeps_keys = self.conditions.keys.iter().all(|key| shape.plain_set().is_subset(key.aliases()));
         (query.batchmode.is_some() && query.ties != Ties::Extended && query.branches.len() == 1)
             && (self.extent == Extent::Closed && self.grouped().is_none() && !uses_state(self.branch))
-            && (keeps_keys && shape.plain.len() > 1)
+            && (keeps_keys && shape.plain.len() > 1 && shape.behind.is_empty())
             && shape.plain.windows(2).all(|pair| shape.order.contains(&(pair[0], pair[1])))
             && shape.plain.iter().all(|&alias| !self.stream(alias).intervals)
     }
@@ -218,6 +229,7 @@ impl<'a> BranchPlan<'a> {
         // In event order, a derived event may come before a tick of its own time or after it.
         let may_straddle = stream.intervals || (stream.is_written && self.query.ties == Ties::Ordered);
         self.ticks(gap.after).and(self.ticks(gap.before)).is_some()
+            && gap.kind == GapKind::Between
             && !(may_straddle || is_shared || stream.ticks.is_some())
             && self.conditions.qualifiers(gap.alias).next().is_none()
             && arguments.chain(groups).all(|value| Self::is_stored(value, gap.alias))

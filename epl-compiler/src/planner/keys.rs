@@ -1,6 +1,8 @@
 //! Sorts a branch's conditions by where they can be tested: on one event, by a hash look-up, or on a match.
 
-use crate::analyze::Branch;
+use itertools::Itertools;
+
+use crate::analyze::{Branch, GapKind};
 use crate::expr::{Expr, ExprKind, Function};
 use crate::plan::{AliasId, AliasSet};
 use crate::scalar::Comparison;
@@ -46,7 +48,9 @@ impl Conditions {
                 pieces.push((None, condition));
             }
         }
-        pieces.extend(branch.qualifiers.iter().map(|(alias, qualifier)| (Some(*alias), qualifier)));
+        let is_guard = |alias| branch.shape.gap(alias).is_some_and(|gap| matches!(gap.kind, GapKind::Guard { .. }));
+        let qualifiers = branch.qualifiers.iter().sorted_by_key(|qualifier| is_guard(qualifier.0));
+        pieces.extend(qualifiers.map(|(alias, qualifier)| (Some(*alias), qualifier)));
 
         // Only `field = field` is transitive through a `!` or `^` alias, so those are joined up first.
         let mut classes = Classes::default();
@@ -54,7 +58,12 @@ impl Conditions {
             pieces.retain(|(gap, piece)| {
                 let Some(sides @ [(x, a), (y, b)]) = equality(piece) else { return true };
                 let would_link = sides.iter().any(|(alias, term)| Some(*alias) == *gap && classes.find(term).is_some());
-                let is_key = if only_fields { is_field(a) && is_field(b) } else { x != y && !would_link };
+                let is_key = match gap {
+                    // A guard links nothing, but may repeat what is known.
+                    Some(gap) if is_guard(*gap) && would_link => classes.find(a) == classes.find(b),
+                    _ if only_fields => is_field(a) && is_field(b),
+                    _ => x != y && !would_link,
+                };
                 if is_key {
                     classes.join(a, b);
                 }
@@ -68,9 +77,7 @@ impl Conditions {
                 (_, None) => sorted.joins.push(piece.clone()),
             }
         }
-        for values in &branch.partition {
-            let terms: Vec<_> =
-                branch.shape.plain.iter().copied().chain(branch.shape.gap_set().iter()).zip(values.clone()).collect();
+        for terms in branch.partition.iter().cloned() {
             sorted.filters.extend(terms.iter().map(|(alias, term)| (*alias, term.clone().not_null())));
             sorted.keys.push(Key { terms, is_partition: true });
         }

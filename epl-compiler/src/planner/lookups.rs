@@ -16,7 +16,7 @@ pub(super) struct Enrichment {
 
 fn expressions(query: &mut Query) -> impl Iterator<Item = &mut Expr> {
     query.branches.iter_mut().flat_map(|branch| {
-        (branch.partition.iter_mut().flatten())
+        (branch.partition.iter_mut().flatten().map(|term| &mut term.1))
             .chain(&mut branch.conditions)
             .chain(branch.qualifiers.iter_mut().map(|qualifier| &mut qualifier.1))
             .chain(branch.group_by.iter_mut().flat_map(|group_by| &mut group_by.1))

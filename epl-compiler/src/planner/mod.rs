@@ -38,7 +38,9 @@ struct Planner {
 
 pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagnostic>) -> Plan {
     let Program { catalog, queries } = program;
-    let is_printed = |query: &Query| options.only.as_ref().is_none_or(|only| only.contains(&query.name.text));
+    let is_printed = |query: &Query| {
+        query.part.is_none() && options.only.as_ref().is_none_or(|only| only.contains(&query.name.text))
+    };
     let (is_live, is_read) = liveness(&queries, &catalog, is_printed);
 
     let mut planner = Planner::default();
@@ -53,9 +55,10 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
         planner.plan.queries.push(plan::Query {
             name: query.name.text.clone(),
             columns: query.columns.iter().cloned().chain(removal_flag(&query)).collect(),
-            needs_span: query.within.filter(|_| needs_span && is_live[id]),
+            needs_span: query.within.filter(|_| needs_span && is_live[id] && query.part.is_none()),
             is_printed: is_printed(&query),
             definition: query.definition,
+            part: query.part.clone(),
         });
         if is_live[id] {
             query.inserts.retain(|(insert, _)| is_read[insert.stream]);
@@ -174,7 +177,13 @@ impl Planner {
             if *exactly_once {
                 let plan::Stream { name: target, fields, intervals, .. } = self.plan.streams[insert.stream].clone();
                 let repeats = self.add_stream(format!("{target} (from {name})"), fields, intervals);
-                self.add_suppress(name, repeats, self.equal_events(repeats), vec![self.copy_to(insert.stream)]);
+                let purpose = if query.part.is_some() { Purpose::Moments } else { Purpose::Duplicates };
+                self.add_suppress(
+                    name,
+                    repeats,
+                    Suppress { purpose, ..self.equal_events(repeats) },
+                    vec![self.copy_to(insert.stream)],
+                );
                 insert.stream = repeats;
             }
             outputs.push(Output::Insert(insert));

@@ -23,7 +23,7 @@ impl Routing {
         let sent = aliases.minus(ticks);
         if is_serial {
             let partition: Vec<&Key> = conditions.keys.iter().filter(|key| key.is_partition).collect();
-            return if partition.is_empty() { Self::Single } else { Self::by(&partition, aliases) };
+            return if partition.is_empty() { Self::Single } else { Self::by(&partition, partition[0].aliases()) };
         }
         if aliases.len() == 1 {
             return if sent.is_empty() { Self::Single } else { Self::Stay };

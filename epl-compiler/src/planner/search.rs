@@ -4,10 +4,10 @@ use super::join::BranchPlan;
 use super::keys::Key;
 use super::tables::{Tables, intern};
 use super::timing::Timing;
-use crate::analyze::Gap;
+use crate::analyze::{Gap, GapKind};
 use crate::expr::{Expr, ExprKind};
 use crate::plan::{
-    Aggregate, AliasId, AliasSet, Cardinality, Check, Collect, Extent, Lookup, Moment, Panes, Probe, Search, Step,
+    Aggregate, AliasId, AliasSet, Cardinality, Check, Collect, Extent, Lookup, Moment, Panes, Probe, Run, Search, Step,
 };
 use crate::syntax::ast::Ties;
 use crate::time::Micros;
@@ -53,7 +53,7 @@ impl<'a> Builder<'a> {
         let mut joins: Vec<&Expr> = conditions.joins.iter().collect();
 
         let timing = self.timing.clone();
-        let mut steps: Vec<Step> = self.checks(self.trigger, &timing).into_iter().map(Step::Check).collect();
+        let mut steps: Vec<Step> = self.checks(self.trigger, None, &timing).into_iter().map(Step::Check).collect();
         self.retain(self.trigger, &timing);
         self.bound.insert(self.trigger);
         if let Extent::OpenStart(within) = plan.extent
@@ -65,16 +65,27 @@ impl<'a> Builder<'a> {
             let ready: Vec<&Expr> = joins.extract_if(.., |condition| self.is_ready(condition)).collect();
             steps.extend(ready.into_iter().map(|condition| self.condition(condition)));
             // Negations go first, since they are cheap, and groups last, since they multiply the matches.
-            gaps.sort_by_key(|gap| (plan.grouped() == Some(gap.alias), gap.cardinality != Cardinality::Absent));
-            if let Some(at) = gaps.iter().position(|gap| self.needs(gap).is_subset(self.bound)) {
+            // The guard against later events of the alias just bound can be tested in the same pass.
+            let latest = if let Some(Step::Bind(bind)) = steps.last() { Some(bind.alias) } else { None };
+            let is_rest = |gap: &Gap| {
+                gap.kind != GapKind::Between
+                    && latest
+                        .is_some_and(|alias| gap.after.contains(alias) && self.table(alias) == self.table(gap.alias))
+            };
+            gaps.sort_by_key(|gap| {
+                (plan.grouped() == Some(gap.alias), gap.cardinality != Cardinality::Absent, !is_rest(gap))
+            });
+            let is_ready =
+                |gap: &&Gap| gap.after.union(gap.before).is_subset(self.bound) && self.needs(gap).is_subset(self.bound);
+            if let Some(at) = gaps.iter().position(is_ready) {
                 steps.extend(self.collect(gaps.remove(at)));
                 if let [.., Step::Bind(bind), Step::Collect(collect)] = &mut steps[..] {
                     collect.is_rest_of_bind = self.is_rest(bind, collect);
                 }
             } else if let Some(alias) = shape.plain_set().minus(self.bound).iter().min_by_key(|&alias| self.cost(alias))
             {
-                steps.push(Step::Bind(self.lookup(alias, &timing)));
-                steps.extend(self.checks(alias, &timing).into_iter().map(Step::Check));
+                steps.push(Step::Bind(self.lookup(alias, None, &timing)));
+                steps.extend(self.checks(alias, None, &timing).into_iter().map(Step::Check));
                 self.bound.insert(alias);
             } else {
                 break;
@@ -83,18 +94,23 @@ impl<'a> Builder<'a> {
         let mut serial: Vec<Step> = serial_gaps.drain(..).filter_map(|gap| self.collect(gap)).collect();
         serial.extend(joins.into_iter().chain(&conditions.serial).map(|condition| self.condition(condition)));
 
-        let partition = conditions.keys.iter().filter(|key| key.is_partition).filter_map(|key| key.term(self.trigger));
+        let mut partition = Vec::new();
+        for key in conditions.keys.iter().filter(|key| key.is_partition) {
+            let term = [self.trigger].iter().chain(&shape.plain).find_map(|&alias| Some((alias, key.term(alias)?)));
+            partition.extend(term.map(|(alias, term)| (alias, self.tables.column(self.table(alias), term))));
+        }
         let ties = plan.query.ties;
         Search {
             branch: plan.index,
             trigger: self.trigger,
             plain: shape.plain.clone(),
+            starts: (!shape.behind.is_empty()).then(|| shape.extent.iter().collect()),
             grouped: plan.grouped(),
             extent: plan.extent,
             closes_instant: shape.has_open_end()
                 || (ties == Ties::Extended && !shape.gaps.is_empty())
                 || (ties != Ties::Ordered && plan.query.batchmode.is_some()),
-            partition: self.tables.columns(self.table(self.trigger), partition),
+            partition,
             select: plan.branch.select.iter().map(|column| self.localize(column)).collect(),
             binds_in_order: plan.binds_in_order(),
             steps,
@@ -134,7 +150,36 @@ impl<'a> Builder<'a> {
         let position = |alias| self.branch.branch.shape.plain.iter().position(|&plain| plain == alias).unwrap_or(0);
         let narrowest = self.anchors().into_iter().filter_map(width).min();
         let turn = self.branch.binds_in_order().then(|| position(alias));
-        (turn, self.keys(alias).is_empty(), narrowest, position(alias).abs_diff(position(self.trigger)))
+        // The first event of a `Cou` is found at once from its last.
+        let waits =
+            self.run_of(alias).is_some_and(|run| run.after.contains(alias) && !run.before.is_subset(self.bound));
+        (turn, waits, self.keys(alias).is_empty(), narrowest, position(alias).abs_diff(position(self.trigger)))
+    }
+
+    /// The `Cou` of two or more events that has the plain `alias` at one of its ends.
+    fn run_of(&self, alias: AliasId) -> Option<&'a Gap> {
+        let mut runs = self.branch.branch.shape.gaps.iter().filter(|gap| gap.kind == GapKind::Run);
+        runs.find(|gap| gap.after != gap.before && gap.after.union(gap.before).contains(alias))
+    }
+
+    /// What `Cou` asks of a look-up of `alias` by `keys`.
+    fn run(&self, alias: AliasId, gap: Option<&Gap>, keys: &[&Key]) -> Run {
+        let Some(run) = gap.map_or(self.run_of(alias), Some).filter(|gap| gap.kind == GapKind::Run) else {
+            return Run::default();
+        };
+        let [first, last] = [run.after, run.before].map(|end| end.intersection(self.bound).only());
+        let (conditions, list) = (&self.branch.conditions, run.alias);
+        let filter = |alias| conditions.filter(alias).map(Expr::of_one_event).collect::<Vec<_>>();
+        let list_key = conditions.keys.iter().filter_map(|key| key.term(list)).map(Expr::of_one_event);
+        // Counting back is right only if the index has just the events that the list takes.
+        let counts_back = gap.is_none()
+            && filter(alias) == filter(list)
+            && keys.iter().filter_map(|key| key.term(alias)).map(Expr::of_one_event).eq(list_key)
+            && conditions.qualifiers(list).next().is_none()
+            && self.checks(list, Some(run), &self.gap_timing(run)).is_empty()
+            && self.twins(list, Some(run), &self.gap_timing(run)).is_empty();
+        let count = if let Cardinality::Exactly(count) = run.cardinality { u32::try_from(count).ok() } else { None };
+        Run { first, last, nth: count.filter(|_| counts_back && last.is_some()) }
     }
 
     /// The times of the bound aliases.
@@ -163,9 +208,10 @@ impl<'a> Builder<'a> {
     }
 
     /// The plain aliases that come right before `alias` in a sequence, and those that come right after it.
-    fn neighbours(&self, alias: AliasId) -> (AliasSet, AliasSet) {
+    /// Here and below, `gap` says where a `!` or `^` alias is.
+    fn neighbours(&self, alias: AliasId, gap: Option<&Gap>) -> (AliasSet, AliasSet) {
         let shape = &self.branch.branch.shape;
-        match shape.gap(alias) {
+        match gap {
             Some(gap) => (gap.after, gap.before),
             None => (
                 shape.order.iter().filter(|pair| pair.1 == alias).map(|pair| pair.0).collect(),
@@ -175,13 +221,13 @@ impl<'a> Builder<'a> {
     }
 
     /// The plain aliases that could be bound to the very event that `alias` is.
-    fn twins(&self, alias: AliasId, timing: &Timing) -> AliasSet {
+    fn twins(&self, alias: AliasId, gap: Option<&Gap>, timing: &Timing) -> AliasSet {
         let (query, end) = (self.branch.query, Moment::end(alias));
         let reach = |side: fn((AliasSet, AliasSet)) -> AliasSet| {
             let grow = |set: &AliasSet| {
-                Some(set.iter().fold(*set, |set, at| set.union(side(self.neighbours(at))))).filter(|s| s != set)
+                Some(set.iter().fold(*set, |set, at| set.union(side(self.neighbours(at, None))))).filter(|s| s != set)
             };
-            std::iter::successors(Some(side(self.neighbours(alias))), grow).last().unwrap_or_default()
+            std::iter::successors(Some(side(self.neighbours(alias, gap))), grow).last().unwrap_or_default()
         };
         let in_sequence =
             if query.ties == Ties::Ordered { reach(|n| n.0).union(reach(|n| n.1)) } else { AliasSet::default() };
@@ -191,17 +237,27 @@ impl<'a> Builder<'a> {
                 && query.aliases[*other].1 == query.aliases[alias].1
                 && distances.iter().flatten().all(|d| *d >= 0)
         };
-        self.branch.branch.shape.plain_set().minus(in_sequence).iter().filter(may_coincide).collect()
+        let ends = gap.filter(|gap| gap.kind == GapKind::Run).map(|run| run.after.union(run.before));
+        self.branch
+            .branch
+            .shape
+            .plain_set()
+            .minus(in_sequence)
+            .minus(ends.unwrap_or_default())
+            .iter()
+            .filter(may_coincide)
+            .collect()
     }
 
     /// What the range of a look-up cannot enforce about an event of `alias`.
-    fn checks(&self, alias: AliasId, timing: &Timing) -> Vec<Check> {
+    fn checks(&self, alias: AliasId, gap: Option<&Gap>, timing: &Timing) -> Vec<Check> {
         let mut checks: Vec<Check> = self
-            .twins(alias, timing)
+            .twins(alias, gap, timing)
             .intersection(self.bound)
             .iter()
             .map(|twin| Check::Distinct(twin, alias))
             .collect();
+        checks.extend(self.branch.query.times.contains(alias).then_some(Check::Observed(alias, 0)));
         if self.branch.stream(alias).intervals && timing.is_possible {
             let (start, end) = (Moment::start(alias), Moment::end(alias));
             let anchors = [self.anchors(), vec![end]].concat();
@@ -210,8 +266,8 @@ impl<'a> Builder<'a> {
             checks.extend(
                 self.bounds(start, &anchors, timing, false).into_iter().map(|(to, most)| Check::Span(start, to, most)),
             );
-            if self.branch.query.ties == Ties::Ordered {
-                let earlier = self.neighbours(alias).0.intersection(self.bound);
+            if self.branch.query.ties == Ties::Ordered && gap.is_none_or(|gap| gap.kind != GapKind::Run) {
+                let earlier = self.neighbours(alias, gap).0.intersection(self.bound);
                 checks.extend(earlier.iter().map(|earlier| Check::Precedes(earlier, alias)));
             }
         }
@@ -231,7 +287,7 @@ impl<'a> Builder<'a> {
         *retention = reach.unwrap_or(0).max(*retention);
     }
 
-    fn lookup(&mut self, alias: AliasId, timing: &Timing) -> Lookup {
+    fn lookup(&mut self, alias: AliasId, gap: Option<&Gap>, timing: &Timing) -> Lookup {
         let (table, keys) = (self.table(alias), self.keys(alias));
         let key = self.tables.columns(table, keys.iter().filter_map(|key| key.term(alias)));
         let index = intern(&mut self.tables.tables[table].indexes, key);
@@ -253,8 +309,9 @@ impl<'a> Builder<'a> {
         } else {
             (vec![(Moment::end(self.trigger), 1)], vec![(Moment::end(self.trigger), 0)])
         };
-        let (after, before) = self.neighbours(alias);
+        let (after, before) = self.neighbours(alias, gap);
         let judges_tie = |other: &AliasId| match self.branch.query.ties {
+            _ if gap.is_some_and(|gap| gap.kind == GapKind::Run) => false,
             Ties::Ordered => true,
             // Events on a tick are counted as they arrive.
             Ties::Strict => self.branch.stream(*other).ticks.is_none() && self.branch.stream(alias).ticks.is_none(),
@@ -262,7 +319,9 @@ impl<'a> Builder<'a> {
         };
         let [after, before] =
             [after, before].map(|side| side.intersection(self.bound).iter().filter(judges_tie).collect());
-        Lookup { alias, index, probe, earliest, latest, after, before }
+        let width = |&anchor: &Moment| Some(timing.most(anchor, end)? + timing.most(end, anchor)?);
+        let width = anchors.iter().filter_map(width).min().filter(|_| timing.is_possible).unwrap_or(0);
+        Lookup { alias, index, probe, earliest, latest, after, before, width, run: self.run(alias, gap, &keys) }
     }
 
     /// `value`, read from a column of the table of `alias`.
@@ -295,7 +354,7 @@ impl<'a> Builder<'a> {
         let unmet = |aliases: &AliasSet| aliases.contains(gap.alias) && aliases.intersection(self.bound).is_empty();
         (self.gap_values(gap).map(Expr::aliases))
             .chain(self.branch.conditions.keys.iter().map(Key::aliases).filter(unmet))
-            .chain([gap.after, gap.before, self.twins(gap.alias, &self.gap_timing(gap))])
+            .chain([gap.after, gap.before, self.twins(gap.alias, Some(gap), &self.gap_timing(gap))])
             .fold(AliasSet::default(), AliasSet::union)
             .intersection(plain)
     }
@@ -303,8 +362,15 @@ impl<'a> Builder<'a> {
     fn gap_timing(&self, gap: &Gap) -> Timing {
         let (mut timing, plan, alias) = (self.timing.clone(), self.branch, gap.alias);
         timing.add_event(alias, plan.stream(alias).intervals);
-        gap.after.iter().for_each(|earlier| timing.add_order(earlier, alias, plan.least_step()));
-        gap.before.iter().for_each(|later| timing.add_order(alias, later, plan.least_step()));
+        let is_strict = gap.kind == GapKind::Guard { is_strict: true } && plan.query.ties == Ties::Extended;
+        let step = if is_strict { 1 } else { plan.least_step() };
+        if gap.kind == GapKind::Run {
+            gap.after.iter().for_each(|first| timing.limit(Moment::end(alias), Moment::end(first), 0));
+            gap.before.iter().for_each(|last| timing.limit(Moment::end(last), Moment::end(alias), 0));
+        } else {
+            gap.after.iter().for_each(|earlier| timing.add_order(earlier, alias, step));
+            gap.before.iter().for_each(|later| timing.add_order(alias, later, step));
+        }
         match plan.extent {
             Extent::OpenStart(within) if gap.after.is_empty() => {
                 timing.limit(Moment::start(alias), Moment::end(self.trigger), within);
@@ -337,8 +403,8 @@ impl<'a> Builder<'a> {
     /// The step that tests a gap, if it needs one. Aggregates that only `SELECT` reads are put off where possible.
     fn collect(&mut self, gap: &Gap) -> Option<Step> {
         let (plan, alias, timing) = (self.branch, gap.alias, self.gap_timing(gap));
-        let lookup = self.lookup(alias, &timing);
-        let mut qualifiers = self.checks(alias, &timing);
+        let lookup = self.lookup(alias, Some(gap), &timing);
+        let mut qualifiers = self.checks(alias, Some(gap), &timing);
         qualifiers
             .extend(plan.conditions.qualifiers(alias).map(|qualifier| Check::Condition(self.localize(qualifier))));
         let groups = self.groups(gap);

@@ -11,7 +11,12 @@ use crate::syntax::ast::Ties;
 use crate::time::MILLISECOND;
 
 pub(super) fn warn(query: &Query, branches: &[BranchPlan<'_>], problems: &mut Vec<Diagnostic>) {
-    let has_key = branches.iter().flat_map(|branch| &branch.conditions.keys).any(|key| !key.is_partition);
+    if query.part.is_some() {
+        return;
+    }
+    let is_written = |aliases: AliasSet| aliases.minus(query.added).len() > 1;
+    let mut keys = branches.iter().flat_map(|branch| &branch.conditions.keys);
+    let has_key = keys.any(|key| !key.is_partition && is_written(key.aliases()));
     if let Some(span) = query.batchmode.filter(|_| has_key && query.branches[0].partition.is_empty()) {
         let warning =
             Diagnostic::warning(span, "BATCHMODE spans all keys, so a match for one key hides those of the others");
@@ -26,8 +31,10 @@ pub(super) fn warn(query: &Query, branches: &[BranchPlan<'_>], problems: &mut Ve
 fn unjoined_alias(plan: &BranchPlan<'_>) -> Option<Diagnostic> {
     let shape = &plan.branch.shape;
     let plain: AliasSet = shape.plain.iter().copied().filter(|&alias| plan.stream(alias).ticks.is_none()).collect();
+    let plain = plain.minus(plan.query.added);
     let reads_fields = |condition: &&Expr| condition.any(&mut |expr| matches!(expr.kind, ExprKind::Field(..)));
-    let keys = || plan.conditions.keys.iter().map(|key| key.aliases());
+    let keys =
+        || plan.conditions.keys.iter().map(|key| key.aliases()).filter(|key| key.minus(plan.query.added).len() > 1);
     let links: Vec<AliasSet> =
         plan.branch.conditions.iter().filter(reads_fields).map(Expr::aliases).chain(keys()).collect();
     let mut joined = keys().next()?;
@@ -56,6 +63,9 @@ fn optional_list(without: &Shape, with: &Shape, query: &Query) -> Option<Diagnos
 
 /// The times at which an event is lost to a timer window, or counted by two.
 pub(super) fn watch(plan: &BranchPlan<'_>, gap: &Gap) -> Option<Watch> {
+    if !plan.query.added.is_empty() {
+        return None;
+    }
     let (opening, closing) = (plan.ticks(gap.after)?.grid(), plan.ticks(gap.before)?.grid());
     let shifted = |by| Grid { phase: (opening.phase + by) % opening.period, ..opening };
     match plan.query.ties {

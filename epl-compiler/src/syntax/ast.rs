@@ -2,7 +2,7 @@
 
 use super::esper::ast as esper;
 use crate::diagnostic::Span;
-use crate::plan::Cardinality;
+use crate::plan::{Cardinality, Cron};
 use crate::scalar::{Arithmetic, Comparison};
 use crate::time::Micros;
 use crate::value::{Type, Value};
@@ -53,6 +53,11 @@ pub(crate) struct Timer {
     pub start: Option<(Value, Span)>,
 }
 
+impl Timer {
+    /// A period after which no second tick can come.
+    pub const ONCE: Micros = 2 * crate::time::LIMIT + 1;
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub name: Name,
@@ -77,6 +82,41 @@ pub(crate) struct Query {
     pub ties: Ties,
     pub throttle: Option<Throttle>,
     pub into: Vec<Into>,
+    /// The pieces of `WHERE` that a composite operator has copied for an alias that it added, each with that alias.
+    pub copied_conditions: Vec<(String, Expr)>,
+    /// Set if the program does not name it, and it matches a part of other queries' patterns.
+    pub part: Option<Part>,
+}
+
+impl Query {
+    /// `SELECT *`, with no name and no optional clause.
+    pub fn new(span: Span, from: Vec<Alias>, pattern: Pattern) -> Self {
+        Self {
+            name: None,
+            span,
+            select: None,
+            from,
+            partition_by: Vec::new(),
+            pattern,
+            group_by: Vec::new(),
+            condition: None,
+            within: None,
+            batchmode: None,
+            ties: Ties::Strict,
+            throttle: None,
+            into: Vec::new(),
+            copied_conditions: Vec::new(),
+            part: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    /// Its pattern, as the first query that has it spells it.
+    pub text: String,
+    /// The bodies of the functions that its conditions call.
+    pub functions: String,
 }
 
 /// What `;` makes of two events at one time.
@@ -95,6 +135,46 @@ pub(crate) enum Ties {
 pub(crate) struct Alias {
     pub name: Name,
     pub stream: Name,
+    pub role: Role,
+    /// Set if its events are mere times, which belong to every partition.
+    pub clock: Option<Clock>,
+}
+
+impl Alias {
+    pub fn new(name: Name, stream: Name) -> Self {
+        Self { name, stream, role: Role::Declared, clock: None }
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.role == Role::Declared
+    }
+
+    pub fn is_carrier(&self) -> bool {
+        self.role == Role::Carrier
+    }
+}
+
+/// Why a query has an alias. Composite operators add all but the first kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Declared,
+    /// It reads the rows of a part, in place of that part's aliases.
+    Carrier,
+    /// It is another instance of an operand of `Seq`. If it is strict, `EXTENDED` does not widen its stretch.
+    Guard {
+        is_strict: bool,
+    },
+    /// It is the first or the last event of a `Cou`.
+    End,
+    Clock,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Clock {
+    /// Times that follow from events.
+    Moment,
+    /// The ticks of a `Tim`, and which of them count.
+    Time(Option<Cron>),
 }
 
 #[derive(Clone, Debug)]
@@ -121,6 +201,8 @@ impl Into {
 pub(crate) enum Delay {
     Fixed(Micros),
     Column(Name),
+    /// One period for the first event of a `SPLIT`, two for the second, and so on.
+    Periods(Micros),
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +226,28 @@ pub(crate) enum PatternKind {
     Sequence(Vec<Pattern>),
     All(Vec<Pattern>),
     Either(Vec<Pattern>),
+    Composite(Composite, Vec<Pattern>),
+}
+
+/// An operator, without its operands.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Composite {
+    And,
+    Or,
+    Seq,
+    Not,
+    Bet,
+    Any(usize),
+    Cou(u64),
+    Sim(Micros),
+    Dur,
+    Tcs(Micros, Micros),
+    Rel(Micros),
+    Per(Micros),
+    /// Milliseconds, a date or a cron expression.
+    Tim(Value),
+    /// `!` or `^` on more than an alias.
+    Many(Cardinality),
 }
 
 #[derive(Clone, Debug)]

@@ -69,7 +69,14 @@ fn is_esper(mut lexer: Lexer<'_>) -> bool {
         depth += i64::from(token.is_any(&["(", "["])) - i64::from(token.is_any(&[")", "]"]));
         let is_clause = token.is_any(&["pattern", "within", "batchmode"])
             && !previous.is_any(&[".", ",", ":", "from", "join", "as"]);
-        if depth == 0 && has_from && is_clause {
+        let starts_operator = || {
+            token.is("pattern")
+                && lexer
+                    .clone()
+                    .next(&mut Vec::new())
+                    .is_some_and(|next| super::composite::operator(next.text).is_some())
+        };
+        if depth == 0 && is_clause && (has_from || starts_operator()) {
             return false;
         }
         (has_from, previous) = (has_from || token.is("from"), token);

@@ -1,6 +1,7 @@
 //! Text to syntax tree. The tree stays close to the text, so that messages can point into it.
 
 pub(crate) mod ast;
+mod composite;
 mod dialect;
 pub(crate) mod esper;
 mod expression;
@@ -9,7 +10,9 @@ mod model;
 mod outline;
 mod parser;
 mod pattern;
+mod rules;
 mod statement;
+pub(crate) mod walk;
 
 pub(crate) use self::outline::Outlines;
 pub(crate) use self::parser::unknown_type;

@@ -3,7 +3,7 @@
 use roxmltree::{Document, Node};
 
 use super::ast::{Delay, Into, Name, Query, Split, Statement, Timer};
-use super::{Reading, statement};
+use super::{Reading, rules, statement};
 use crate::diagnostic::{Diagnostic, Source, Span};
 use crate::time::{self, Micros};
 use crate::value::Value;
@@ -66,8 +66,18 @@ pub(super) fn parse(
         }
     };
     let root = Element { source: index, node: document.root_element() };
-    if !root.node.has_tag_name("GraphModelData") {
-        problems.push(Diagnostic::error(root.tag(), "expected a SODBASE model, whose root is `GraphModelData`"));
+    if root.node.has_tag_name("rules") {
+        let mut statements = Vec::new();
+        for source in
+            rules::statements(root.node, (index, sources), reading.limits.get(crate::Limit::Nesting), problems)
+        {
+            statements.extend(statement::parse(sources.len(), &source.text, reading, problems));
+            sources.push(source);
+        }
+        return statements;
+    } else if !root.node.has_tag_name("GraphModelData") {
+        problems
+            .push(Diagnostic::error(root.tag(), "expected the root `rules`, or `GraphModelData` for a SODBASE model"));
         return Vec::new();
     }
     let mut model = Model { statements: Vec::new(), problems };

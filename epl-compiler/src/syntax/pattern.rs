@@ -1,6 +1,6 @@
 //! The grammar of patterns, loosest operator first: `|`, `&`, `;`, `!`, `^`.
 
-use super::ast::{Alias, Pattern, PatternKind};
+use super::ast::{Alias, Composite, Pattern, PatternKind};
 use super::parser::{Parsed, Parser, fail};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::Cardinality;
@@ -47,6 +47,8 @@ impl Parser<'_> {
             let inner = self.nested(|parser| parser.pattern(aliases))?;
             self.expect(")")?;
             inner.kind
+        } else if self.starts_step(0, aliases) && self.starts_composite() {
+            self.composite(aliases)?
         } else if self.starts_step(0, aliases) {
             PatternKind::Plain(self.name("an alias")?)
         } else {
@@ -58,14 +60,10 @@ impl Parser<'_> {
             (operand, false, None) => operand,
             (PatternKind::Plain(alias), true, None) => PatternKind::Gap(alias, Cardinality::Absent),
             (PatternKind::Plain(alias), false, Some(cardinality)) => PatternKind::Gap(alias, cardinality),
-            (PatternKind::Plain(_), true, Some(_)) => {
-                return fail(Diagnostic::error(span, "an alias takes `!` or `^`, not both"));
-            }
-            _ => {
-                let error = Diagnostic::error(span, "`!` and `^` apply to a single alias");
-                return fail(
-                    error.help("match the inner pattern in a query of its own, and use that query as a stream"),
-                );
+            (_, true, Some(_)) => return fail(Diagnostic::error(span, "a step takes `!` or `^`, not both")),
+            (kind, ..) => {
+                let many = Composite::Many(repeated.unwrap_or(Cardinality::Absent));
+                PatternKind::Composite(many, vec![Pattern { kind, span }])
             }
         };
         Ok(Pattern { kind, span })

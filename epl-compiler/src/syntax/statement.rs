@@ -1,12 +1,12 @@
 //! The grammar of statements, and recovery from one that does not parse.
 
 use super::Reading;
-use super::ast::{Alias, Delay, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
+use super::ast::{Alias, Delay, Expr, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
 use super::dialect::segments;
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser, fail};
 use crate::Limit;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::value::Value;
 
 /// A query's optional clauses, in the order in which they are written.
@@ -103,17 +103,19 @@ impl Parser<'_> {
         let name = self.dotted_name("the timer's name")?;
         self.expect("EVERY")?;
         let period = self.duration()?;
-        let mut start = None;
-        if self.eat("START") {
-            let token = self.peek();
-            let value = match token.text.parse() {
-                Ok(millis) => Value::Int(millis),
-                Err(_) if token.kind == Kind::Text => token.unquoted().into(),
-                Err(_) => return self.unexpected("milliseconds, or a date such as '2024-01-31 12:00:00'"),
-            };
-            start = Some((value, self.advance().span));
-        }
+        let start = if self.eat("START") { Some(self.time_literal()?) } else { None };
         Ok(Statement::Timer(Timer { name, period, start }))
+    }
+
+    /// Milliseconds, or text.
+    pub fn time_literal(&mut self) -> Parsed<(Value, Span)> {
+        let token = self.peek();
+        let value = match token.text.parse() {
+            Ok(millis) => Value::Int(millis),
+            Err(_) if token.kind == Kind::Text => token.unquoted().into(),
+            Err(_) => return self.unexpected("milliseconds, or a date such as '2024-01-31 12:00:00'"),
+        };
+        Ok((value, self.advance().span))
     }
 
     fn function_definition(&mut self) -> Parsed<Statement> {
@@ -123,18 +125,31 @@ impl Parser<'_> {
         Ok(Statement::Function(Function { name, parameters, body: self.expression()? }))
     }
 
-    fn query(&mut self, name: Option<Name>) -> Parsed<Statement> {
-        let span = self.peek().span;
-        self.expect("SELECT")?;
+    /// What follows `SELECT`. `None` is `*`.
+    #[expect(clippy::type_complexity, reason = "it is that of `Query::select`")]
+    pub fn columns(&mut self) -> Parsed<Option<Vec<(Expr, Option<Name>)>>> {
         let column = |parser: &mut Self| {
             let expr = parser.expression()?;
             Ok((expr, if parser.eat("AS") { Some(parser.dotted_name("a column name")?) } else { None }))
         };
-        let select = if self.eat("*") { None } else { Some(self.separated(",", column)?) };
-        if !self.eat("FROM") {
+        Ok(if self.eat("*") { None } else { Some(self.separated(",", column)?) })
+    }
+
+    pub fn throttle(&mut self) -> Parsed<Throttle> {
+        Ok(Throttle { period: self.duration()?.0, by: self.by_list("a column name")? })
+    }
+
+    fn query(&mut self, name: Option<Name>) -> Parsed<Statement> {
+        let span = self.peek().span;
+        self.expect("SELECT")?;
+        let select = self.columns()?;
+        // A pattern of times alone reads no stream.
+        let has_from = self.eat("FROM");
+        let starts_operator = self.peek().is("PATTERN") && self.ahead(2).is("(");
+        if !has_from && !starts_operator {
             return self.unexpected(if select.is_some() { "`,`, `AS` or `FROM`" } else { "`FROM`" });
         }
-        let from = self.separated(",", Self::alias)?;
+        let from = if has_from { self.separated(",", Self::alias)? } else { Vec::new() };
         let mut partition_by = Vec::new();
         if self.eat("PARTITION") {
             self.expect("BY")?;
@@ -149,25 +164,11 @@ impl Parser<'_> {
         }
         let condition = if self.eat("WHERE") { Some(self.expression()?) } else { None };
         let within = if self.eat("WITHIN") { Some(self.duration()?) } else { None };
-        let (batchmode, ties, throttle, into) = (None, Ties::Strict, None, Vec::new());
-        let mut query = Query {
-            name,
-            span,
-            select,
-            from,
-            partition_by,
-            pattern,
-            group_by,
-            condition,
-            within,
-            batchmode,
-            ties,
-            throttle,
-            into,
-        };
+        let mut query =
+            Query { name, select, partition_by, group_by, condition, within, ..Query::new(span, from, pattern) };
         self.modes(&mut query)?;
         if self.eat("THROTTLE") {
-            query.throttle = Some(Throttle { period: self.duration()?.0, by: self.by_list("a column name")? });
+            query.throttle = Some(self.throttle()?);
         }
         while self.eat("INTO") {
             query.into.push(self.destination()?);
@@ -185,11 +186,11 @@ impl Parser<'_> {
     fn alias(&mut self) -> Parsed<Alias> {
         let first = self.dotted_name("a stream")?;
         if self.eat(":") {
-            return Ok(Alias { name: first, stream: self.dotted_name("a stream")? });
+            return Ok(Alias::new(first, self.dotted_name("a stream")?));
         }
         let next = self.peek();
         let named = self.eat("AS") || (next.is_name() && !next.is_any(&["PATTERN", "PARTITION", "WHERE", "CREATE"]));
-        Ok(Alias { name: if named { self.name("an alias")? } else { first.clone() }, stream: first })
+        Ok(Alias::new(if named { self.name("an alias")? } else { first.clone() }, first))
     }
 
     fn modes(&mut self, query: &mut Query) -> Parsed<()> {
@@ -212,7 +213,7 @@ impl Parser<'_> {
         }
     }
 
-    fn destination(&mut self) -> Parsed<Into> {
+    pub fn destination(&mut self) -> Parsed<Into> {
         let stream = self.dotted_name("a stream")?;
         let mut into = Into::new(stream);
         if self.eat("DELAY") {

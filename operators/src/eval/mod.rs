@@ -103,14 +103,10 @@ impl<'a, 's> Evaluator<'a, 's> {
             ExprKind::Aggregate(slot) => {
                 return read(self.aggregates[*slot].as_ref().expect("the plan computes an aggregate first"), None);
             }
-            ExprKind::Time(moment) => {
-                let Binding { batch, rows } = self.binding(moment.alias);
-                let times = &batch.places(moment.edge).times;
-                let millis = match narrow(rows, selection) {
-                    Some(rows) => rows.iter().map(|&row| to_millis(times[row as usize])).collect(),
-                    None => times.iter().copied().map(to_millis).collect(),
-                };
-                Cells::Int(millis).into()
+            ExprKind::Time(moment) => self.times(*moment, selection, to_millis),
+            ExprKind::Call(Function::Phase(period), operands) => {
+                let ExprKind::Time(moment) = operands[0].kind else { unreachable!("a phase is of a time") };
+                self.times(moment, selection, |time| time.rem_euclid(*period))
             }
             ExprKind::Call(Function::And, operands) => self.connective(false, operands, selection),
             ExprKind::Call(Function::Or, operands) => self.connective(true, operands, selection),
@@ -129,6 +125,21 @@ impl<'a, 's> Evaluator<'a, 's> {
             }
         };
         Operand::Column(Cow::Owned(computed))
+    }
+
+    fn times(
+        &self,
+        moment: epl_compiler::plan::Moment,
+        selection: Selection<'_>,
+        convert: impl Fn(i64) -> i64,
+    ) -> Column {
+        let Binding { batch, rows } = self.binding(moment.alias);
+        let times = &batch.places(moment.edge).times;
+        let converted = match narrow(rows, selection) {
+            Some(rows) => rows.iter().map(|&row| convert(times[row as usize])).collect(),
+            None => times.iter().copied().map(convert).collect(),
+        };
+        Cells::Int(converted).into()
     }
 
     fn by_value(

@@ -31,7 +31,7 @@ pub(super) fn events<'a>(
 
     let has_long_tail = rows.ends.longest_tail() > Place::LONGEST_TAIL;
     if insert.delay.is_some() || insert.split.is_some() || insert.ordinal.is_some() || has_long_tail {
-        let (delays, kept) = delays(insert.delay.as_ref(), &events, node, rejections);
+        let (delays, kept) = delays(insert, &events, node, rejections);
         let mut ends = Places::with_capacity(kept.len());
         ends.reserve_words(4 * kept.len());
         for row in kept.iter().map(|&row| row as usize) {
@@ -52,13 +52,8 @@ pub(super) fn events<'a>(
 }
 
 /// The delay of each row, and the rows that have a sound one. The others are rejected.
-fn delays(
-    delay: Option<&Delay>,
-    rows: &Batch,
-    node: NodeId,
-    rejections: &mut Vec<Rejection>,
-) -> (Vec<Micros>, Vec<u32>) {
-    let mut failures = Vec::new();
+fn delays(insert: &Insert, rows: &Batch, node: NodeId, rejections: &mut Vec<Rejection>) -> (Vec<Micros>, Vec<u32>) {
+    let (delay, mut failures) = (insert.delay.as_ref(), Vec::new());
     let mut micros = |(row, millis): (u32, Value)| match millis {
         Value::Int(millis @ 0..) => millis.saturating_mul(time::MILLISECOND),
         Value::Double(millis @ 0.0..) => (millis * time::MILLISECOND as f64).round() as Micros,
@@ -70,6 +65,9 @@ fn delays(
     let delays = match delay {
         None => vec![0; rows.len()],
         Some(Delay::Fixed(micros)) => vec![*micros; rows.len()],
+        Some(Delay::Periods(period)) => {
+            (1..=insert.split.unwrap_or(1) as Micros).map(|count| count * period).cycle().take(rows.len()).collect()
+        }
         Some(Delay::Millis(expr)) => {
             let column = Evaluator::of_batch(rows, None).column(expr);
             (0..rows.len()).map(|row| micros((row as u32, column.get(row)))).collect()

@@ -60,11 +60,11 @@ impl<'a> Matcher<'a> {
     }
 
     /// What the query sees of a place: all of it under `ORDERED`, and otherwise its time.
-    fn moment(&self, place: &Place) -> Place {
+    pub fn moment(&self, place: &Place) -> Place {
         if self.query.ties == Ties::Ordered { place.clone() } else { Place::at(place.time, Root::BeforeAll) }
     }
 
-    fn is_before(&self, earlier: &Place, later: &Place) -> bool {
+    pub fn is_before(&self, earlier: &Place, later: &Place) -> bool {
         match self.query.ties {
             Ties::Strict => earlier.time < later.time,
             Ties::Extended => earlier.time <= later.time,
@@ -85,6 +85,7 @@ impl<'a> Matcher<'a> {
             }
             Pattern::Either(parts) => return self.either(parts),
             Pattern::Gap(..) => unreachable!("a gap is a step of a sequence"),
+            Pattern::Operator(..) => unreachable!("`composite` matches these"),
             Pattern::Sequence(parts) | Pattern::All(parts) => parts,
         };
         let is_sequence = matches!(pattern, Pattern::Sequence(_));
@@ -195,6 +196,9 @@ impl<'a> Matcher<'a> {
     /// The query's rows, in event order.
     pub fn rows(&self) -> Option<Vec<Event>> {
         let query = self.query;
+        if query.branches.iter().any(Pattern::has_operator) {
+            return super::composite::rows(self);
+        }
         let found = self.either(&query.branches)?;
         let mut found = found.into_iter().map(|found| (self.extent(&found), found)).collect_vec();
         found.retain(|((_, end), found)| {

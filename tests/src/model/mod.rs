@@ -1,8 +1,9 @@
 //! Random programs, and what they must give.
 //!
 //! `syntax` is a small tree that prints itself as SODSQL, `generate` draws programs and events from a seed, and
-//! `evaluate` finds their rows by brute force. None of it shares code with the compiler or the engine.
+//! `evaluate` finds their rows by brute force, with `composite` for the queries that have such operators. None of it shares code with the compiler or the engine.
 
+mod composite;
 mod evaluate;
 mod expression;
 mod generate;
@@ -53,7 +54,7 @@ pub fn random_case(seed: u64) -> Option<Case> {
     Some(Case {
         name: format!("seed {seed}"),
         expect: evaluate::rows(&program, &inputs, until)?,
-        program: program.to_string(),
+        program: program.to_xml().filter(|_| seed.is_multiple_of(2)).unwrap_or_else(|| program.to_string()),
         events: inputs.iter().map(|input| input.to_json(has_start)).collect(),
         until,
     })

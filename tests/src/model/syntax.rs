@@ -28,6 +28,8 @@ pub struct Query {
     /// The stream of each alias.
     pub from: Vec<String>,
     pub partition: Option<&'static str>,
+    /// If set, the partition is written as equalities with the field of this alias.
+    pub key_anchor: Option<Alias>,
     pub branches: Vec<Pattern>,
     pub group: Option<(Alias, &'static str)>,
     pub conditions: Vec<Expr>,
@@ -47,12 +49,124 @@ pub enum Ties {
     Ordered,
 }
 
+#[derive(Clone)]
 pub enum Pattern {
     One(Alias),
     Gap(Alias, Count),
     Sequence(Vec<Pattern>),
     All(Vec<Pattern>),
     Either(Vec<Pattern>),
+    Operator(Operator, Vec<Pattern>),
+}
+
+/// A composite operator, with its counts and milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub enum Operator {
+    And,
+    Or,
+    Seq,
+    Not,
+    Bet,
+    Any(usize),
+    Cou(usize),
+    Sim(i64),
+    Dur,
+    Tcs(i64, i64),
+    Rel(i64),
+    Per(i64),
+    Tim(i64),
+}
+
+impl Operator {
+    fn name(self) -> String {
+        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+    }
+
+    /// Each number, with its position among the arguments and its attribute in XML.
+    fn numbers(self) -> Vec<(usize, &'static str, i64)> {
+        match self {
+            Self::Any(count) => vec![(0, "count", count as i64)],
+            Self::Cou(count) => vec![(1, "count", count as i64)],
+            Self::Sim(tolerance) => vec![(0, "tolerance", tolerance)],
+            Self::Tcs(least, most) => vec![(2, "min", least), (3, "max", most)],
+            Self::Rel(delay) => vec![(1, "delay", delay)],
+            Self::Per(period) => vec![(1, "period", period)],
+            Self::Tim(time) => vec![(0, "time", time)],
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Pattern {
+    fn parts(&self) -> &[Pattern] {
+        match self {
+            Self::One(_) | Self::Gap(..) => &[],
+            Self::Sequence(parts) | Self::All(parts) | Self::Either(parts) | Self::Operator(_, parts) => parts,
+        }
+    }
+
+    pub fn has_operator(&self) -> bool {
+        matches!(self, Self::Operator(..)) || self.parts().iter().any(Self::has_operator)
+    }
+
+    pub fn aliases(&self) -> Vec<Alias> {
+        match self {
+            Self::One(alias) | Self::Gap(alias, _) => vec![*alias],
+            _ => self.parts().iter().flat_map(Self::aliases).collect(),
+        }
+    }
+
+    /// Its element, unless it has a symbol that XML has no element for.
+    fn to_xml(&self, from: &[String]) -> Option<String> {
+        let operator = match self {
+            Self::One(alias) => return Some(format!("<event stream='{}' as='{}'/>", from[*alias], name(*alias))),
+            Self::All(_) => Operator::And,
+            Self::Operator(operator, _) => *operator,
+            _ => return None,
+        };
+        let attributes = operator.numbers().iter().map(|(_, name, value)| format!(" {name}='{value}'")).join("");
+        let operands: String = self.parts().iter().map(|part| part.to_xml(from)).collect::<Option<_>>()?;
+        Some(format!("<{0}{attributes}>{operands}</{0}>", operator.name()))
+    }
+}
+
+impl Program {
+    /// The program in the XML notation, if it is of composite operators alone.
+    pub fn to_xml(&self) -> Option<String> {
+        let queries: String = self.queries.iter().map(Query::to_xml).collect::<Option<_>>()?;
+        Some(format!("<rules><statements>{}</statements>\n{queries}</rules>", Program::default()))
+    }
+}
+
+impl Query {
+    fn columns(&self) -> String {
+        self.select.iter().map(|(name, expr)| format!("{expr} AS {name}")).join(", ")
+    }
+
+    fn condition(&self) -> Option<String> {
+        let key = self.partition.zip(self.key_anchor).into_iter().flat_map(|(field, anchor)| {
+            let others = (0..self.from.len()).filter(move |&alias| alias != anchor);
+            let equalities = others.map(move |alias| Expr::Field(alias, field).binary("=", Expr::Field(anchor, field)));
+            equalities.chain([Expr::Not(Box::new(Expr::IsNull(Box::new(Expr::Field(anchor, field)))))])
+        });
+        Some(self.conditions.iter().cloned().chain(key).join(" AND ")).filter(|text| !text.is_empty())
+    }
+
+    fn to_xml(&self) -> Option<String> {
+        let pattern =
+            self.branches.iter().filter(|pattern| pattern.has_operator()).exactly_one().ok()?.to_xml(&self.from)?;
+        let attributes = [
+            ("name", Some(self.name.clone())),
+            ("select", Some(self.columns())),
+            ("partition", self.partition.filter(|_| self.key_anchor.is_none()).map(Into::into)),
+            ("where", self.condition().map(|text| text.replace('<', "&lt;"))),
+            ("within", Some(self.within.to_string())),
+            ("batchmode", Some(self.is_batchmode.to_string())),
+            ("ties", Some(["strict", "extended", "ordered"][self.ties as usize].into())),
+        ];
+        let attributes = attributes.iter().filter_map(|(name, value)| Some(format!("{name}=\"{}\"", value.as_ref()?)));
+        Some(format!("<query {}>{pattern}</query>\n", attributes.format(" ")))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,15 +221,14 @@ impl Display for Program {
 
 impl Display for Query {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let columns = self.select.iter().map(|(name, expr)| format!("{expr} AS {name}")).join(", ");
+        let columns = self.columns();
         let from = self.from.iter().enumerate().map(|(alias, stream)| format!("{stream} {}", name(alias))).join(", ");
         let mut clauses = vec![format!("CREATE QUERY {} SELECT {columns}\n  FROM {from}", self.name)];
-        clauses.extend(self.partition.map(|field| format!("PARTITION BY {field}")));
+        clauses
+            .extend(self.partition.filter(|_| self.key_anchor.is_none()).map(|field| format!("PARTITION BY {field}")));
         clauses.push(format!("PATTERN {}", self.branches.iter().join(" | ")));
         clauses.extend(self.group.map(|(alias, field)| format!("GROUP BY {}.{field}", name(alias))));
-        if !self.conditions.is_empty() {
-            clauses.push(format!("\n  WHERE {}\n ", self.conditions.iter().join(" AND ")));
-        }
+        clauses.extend(self.condition().map(|condition| format!("\n  WHERE {condition}\n ")));
         clauses.push(format!("WITHIN {}", self.within));
         clauses.extend(self.is_batchmode.then(|| "BATCHMODE".into()));
         clauses.extend((self.ties == Ties::Extended).then(|| "EXTENDED".into()));
@@ -156,6 +269,11 @@ impl Display for Pattern {
             Pattern::Sequence(parts) => joined(parts, ";"),
             Pattern::All(parts) => joined(parts, "&"),
             Pattern::Either(parts) => joined(parts, "|"),
+            Pattern::Operator(operator, parts) => {
+                let mut arguments = parts.iter().map(Pattern::to_string).collect_vec();
+                operator.numbers().iter().for_each(|(at, _, number)| arguments.insert(*at, number.to_string()));
+                format!("{}({})", operator.name(), arguments.join(", "))
+            }
         })
     }
 }

@@ -3,6 +3,7 @@
 mod aggregates;
 mod batchmode;
 mod clock;
+mod composite;
 mod conformance;
 mod esper;
 mod expiry;

@@ -29,7 +29,7 @@ fn for_each_case(usual: u64, check: impl Fn(&Case, &mut Rng) -> Result<(), Strin
 
 #[test]
 fn every_way_of_running_gives_the_rows_of_the_evaluator() {
-    for_each_case(600, |case, rng| {
+    for_each_case(900, |case, rng| {
         let plain = case.check(Way::PLAIN)?;
         for is_live in [false, true] {
             let batch_size = rng.choice([None, Some(1), Some(1), Some(3), Some(16)]).flatten();
@@ -67,7 +67,7 @@ fn drive(case: &Case, advances: u32, restarts: u32, rng: &mut Rng) -> (Vec<serde
 
 #[test]
 fn a_restored_engine_goes_on_as_an_unbroken_one() {
-    for_each_case(600, |case, rng| {
+    for_each_case(900, |case, rng| {
         let (unbroken, restarted) = (drive(case, 0, 0, rng), drive(case, 70, 20, rng));
         match difference(&case.expect, restarted.0.clone()) {
             Some(fault) => Err(fault),

@@ -71,6 +71,9 @@ pub(super) fn bind(
         span: syntax.select.span,
     };
     Query {
+        added: Default::default(),
+        times: Default::default(),
+        part: None,
         name: wires.name.clone(),
         definition: 0,
         aliases: wires.reads.iter().map(|&stream| (String::new(), stream)).collect(),

@@ -235,7 +235,7 @@ impl Binder<'_> {
                 self.total(total?, &lower, &[ast::Expr::leaf(ExprKind::Star, span)], span)
             }
             _ if total.is_some() => self.total(total?, &lower, arguments, span),
-            _ if UNSUPPORTED.contains(&lower.as_str()) || self.is_aggregate(&call) => {
+            _ if UNSUPPORTED.contains(&lower.as_str()) || self.context.is_aggregate(&call) => {
                 self.report(unsupported(name.span, &format!("the function `{}`", name.text)))
             }
             (_, [key]) if !self.is_function(&name.text) || self.is_property(&name.text) == Some(true) => {

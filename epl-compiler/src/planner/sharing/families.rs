@@ -113,7 +113,7 @@ fn family(variants: &[Vec<Candidate<'_>>]) -> Family {
             };
             *probe = Probe::Key(key.into_iter().chain(is_tagged(*alias).then(|| variant.clone())).collect());
         }
-        search.partition.push(first);
+        search.partition.push((trigger, first));
         search.select.push(variant);
     }
     join.columns.push(Type::Int);

@@ -166,7 +166,7 @@ impl Join {
                     found = searcher.likely_kept(triggers, &self.partitions);
                     return Progress::Continue(());
                 }
-                if self.plan.is_batchmode && searcher.view.search.plain.len() > 1 {
+                if self.plan.is_batchmode && searcher.view.search.plain.len() > 1 && searcher.view.search.has_floors() {
                     triggers.floors =
                         self.partitions.floors(searcher.view, &triggers).iter().map(|floor| floor.time).collect();
                 }

@@ -15,6 +15,8 @@ pub(super) struct Located<'a> {
     len: usize,
     /// The plain aliases, in pattern order.
     plain: Vec<Bound<'a>>,
+    /// Those of which one starts the match, unless all can.
+    starts: Option<Vec<Bound<'a>>>,
     trigger: Bound<'a>,
     grouped: Option<Bound<'a>>,
 }
@@ -46,6 +48,7 @@ impl<'a> Located<'a> {
             view,
             len,
             plain: search.plain.iter().copied().map(bound).collect(),
+            starts: search.starts.as_ref().map(|starts| starts.iter().copied().map(bound).collect()),
             trigger: bound(search.trigger),
             grouped,
         }
@@ -56,7 +59,7 @@ impl<'a> Located<'a> {
     pub fn end(&self, at: usize) -> Place<'a> {
         match self.view.search.extent {
             Extent::OpenEnd(within) => Place::at(self.trigger.place(at, Edge::Start).time + within, root::AFTER_ALL),
-            _ => self.extreme(at, Edge::End, Ordering::Greater),
+            _ => Self::extreme(&self.plain, at, Edge::End, Ordering::Greater),
         }
     }
 
@@ -65,14 +68,14 @@ impl<'a> Located<'a> {
     pub fn start(&self, at: usize) -> Place<'a> {
         match self.view.search.extent {
             Extent::OpenStart(within) => Place::at(self.trigger.place(at, Edge::End).time - within, root::BEFORE_ALL),
-            _ => self.extreme(at, Edge::Start, Ordering::Less),
+            _ => Self::extreme(self.starts.as_ref().unwrap_or(&self.plain), at, Edge::Start, Ordering::Less),
         }
     }
 
     #[inline(always)]
-    fn extreme(&self, at: usize, edge: Edge, wanted: Ordering) -> Place<'a> {
-        let mut best = self.plain[0].place(at, edge);
-        for bound in &self.plain[1..] {
+    fn extreme(among: &[Bound<'a>], at: usize, edge: Edge, wanted: Ordering) -> Place<'a> {
+        let mut best = among[0].place(at, edge);
+        for bound in &among[1..] {
             let place = bound.place(at, edge);
             if place.cmp(&best) == wanted {
                 best = place;

@@ -177,7 +177,30 @@ impl Searcher<'_> {
                 self.count_ties(lookup, neighbour, partials, &stretches, |_| 1);
             }
         }
+        if lookup.run.first.or(lookup.run.last).is_some() {
+            self.trim_to_run(lookup, partials, &mut stretches);
+        }
         stretches
+    }
+
+    /// Cuts off the events that lie outside the run of a `Cou`.
+    fn trim_to_run(&self, lookup: &Lookup, partials: &Partials, stretches: &mut [Stretch]) {
+        let (index, ends) = (self.view.index(lookup), &self.view.events(lookup.alias).ends);
+        for (at, stretch) in stretches.iter_mut().enumerate().filter(|(_, stretch)| stretch.len() > 0) {
+            let (list, place) = (index.list(stretch.slot), |alias| self.view.place(partials, at, alias, Edge::End));
+            let start =
+                lookup.run.first.map_or(0, |first| index.partition_point(list, |row| ends.get(row) < place(first)));
+            let end = lookup
+                .run
+                .last
+                .map_or(list.end, |last| index.partition_point(list, |row| ends.get(row) <= place(last)));
+            let (start, end) = match lookup.run.nth {
+                Some(nth) => end.checked_sub(nth).map_or((0, 0), |position| (position, position + 1)),
+                None => (start, end),
+            };
+            stretch.start = start.clamp(stretch.start, stretch.end);
+            stretch.end = end.clamp(stretch.start, stretch.end);
+        }
     }
 
     /// Cuts off the events that have the time of a neighbour, but lie on its wrong side in event order.

@@ -72,9 +72,8 @@ impl Partitions {
 }
 
 pub(super) fn key_columns(view: View<'_>, partials: &Partials) -> Vec<Column> {
-    let (trigger, partition) = (view.search.trigger, &view.search.partition);
-    let columns = partition.iter().filter(|_| partials.len > 0).map(|&column| &view.events(trigger).columns[column]);
-    columns.map(|column| column.take(&Rows::Picked(&partials.rows[trigger]))).collect()
+    let columns = view.search.partition.iter().filter(|_| partials.len > 0);
+    columns.map(|&(alias, at)| view.events(alias).columns[at].take(&Rows::Picked(&partials.rows[alias]))).collect()
 }
 
 pub(super) fn keys(columns: &[Column], rows: usize) -> Keys<'_> {

@@ -1,5 +1,6 @@
 //! Draws a program and its events from a seed.
 
+mod composite;
 mod query;
 
 use fastrand::Rng;
@@ -28,13 +29,17 @@ impl Draw for Rng {
     }
 }
 
-/// A program, its events in order, and where the clock stops.
+/// A program, its events in order, and where the clock stops. Every third is of composite operators.
 pub fn scenario(seed: u64) -> (Program, Vec<Input>, Option<i64>) {
     let rng = &mut Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let has_long_lists = rng.chance(8);
+    let is_composite = seed.is_multiple_of(3);
+    let has_long_lists = rng.chance(8) && !is_composite;
     let inputs = inputs(rng, has_long_lists);
     let [first, last] = [&inputs[0], &inputs[inputs.len() - 1]].map(|input| input.end.div_euclid(MS));
     let until = rng.chance(50).then(|| (last + rng.i64(-4..25)).max(first + 1));
+    if is_composite {
+        return (composite::program(rng, inputs[0].end), inputs, until);
+    }
     let scale = if has_long_lists { (last - first) / 8 + 1 } else { 1 };
     (program(rng, first, scale, has_long_lists), inputs, until)
 }

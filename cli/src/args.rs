@@ -48,6 +48,11 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: PlanFormat,
     },
+    /// Bounds each query's state, work and response time from the streams' RATEs, and checks each DEADLINE
+    #[command(
+        after_help = "Exit status: 0 no deadline can be missed; 1 one can, or there was an error; 2 wrong usage."
+    )]
+    Analyze(crate::analyze::AnalyzeArgs),
     /// Times a program over input that is already parsed, and prints the best of five passes
     Bench(Job),
     /// Prints the CREATE STREAM statements that fit a file
@@ -69,6 +74,16 @@ pub(crate) enum PlanFormat {
     Json,
     /// A graph, for Graphviz
     Dot,
+    /// Each pattern as ellipses in boxes, for Graphviz
+    Picture,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Schedule {
+    /// Each batch goes through every query before the next does
+    Arrival,
+    /// Queries with a DEADLINE first, and then those that are nearest to a row
+    Priority,
 }
 
 /// Checkpoints store it by its position, so a new one goes last.
@@ -112,6 +127,10 @@ pub(crate) struct Job {
     /// How much disorder to wait for on a live source [default: the streams' WATERMARK, or 0]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     pub lateness: Option<Micros>,
+
+    /// The order of work. It never changes the result [default: priority if a query has a DEADLINE]
+    #[arg(long, value_enum)]
+    pub schedule: Option<Schedule>,
 
     /// The most rows in one batch. It never changes the result
     #[arg(long, value_name = "N")]

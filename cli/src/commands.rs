@@ -29,6 +29,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             stdout.write_all(console.with_bar(|| epl_connectors::infer_schema(source, &options))?.as_bytes())?;
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
+        Command::Analyze(args) => crate::analyze::run(args, stdout, console),
         Command::Check(job) => {
             let queries = Session::open(job, console)?.plan.named_queries().len();
             console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
@@ -40,6 +41,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
                 PlanFormat::Text => plan.to_string(),
                 PlanFormat::Json => serde_json::to_string_pretty(&plan)? + "\n",
                 PlanFormat::Dot => plan.dot().to_string(),
+                PlanFormat::Picture => plan.picture().to_string(),
             };
             stdout.write_all(text.as_bytes())?;
             Ok(stdout.flush().map(|()| Status::Success)?)

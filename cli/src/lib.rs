@@ -4,12 +4,14 @@
 //! through timely workers, and `sinks`, `problems`, `summary` and `console` write what comes out. `start` sets those up
 //! for `epl run`, `checkpoint` resumes it, and `cluster` joins processes.
 
+mod analyze;
 mod args;
 mod checkpoint;
 mod cluster;
 mod commands;
 mod console;
 mod problems;
+mod punctuality;
 mod reading;
 mod runner;
 mod session;

@@ -75,7 +75,7 @@ pub(crate) struct Problems {
     source_names: Vec<String>,
     files: Arc<Files>,
     rejects: Option<Sink>,
-    console: Console,
+    pub console: Console,
     /// Problems wait until progress has passed them, so that they come in the same order at any number of workers.
     /// Each has the timestamp at which it arose, unless that was in an earlier run.
     waiting: BTreeMap<Progress, Vec<(Option<Progress>, Problem)>>,

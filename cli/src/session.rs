@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use timely_epl::data::Position;
 use timely_epl::{Limit, Options, Plan, Source, Until, time};
 
-use crate::args::Job;
+use crate::args::{Job, Schedule};
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::{Console, UsageError};
 
@@ -48,6 +48,10 @@ impl Session {
             lineage: job.lineage,
             timezone: job.reading.timezone.clone(),
             limits,
+            schedule: job.schedule.map(|schedule| match schedule {
+                Schedule::Arrival => timely_epl::plan::Schedule::Arrival,
+                Schedule::Priority => timely_epl::plan::Schedule::Priority,
+            }),
             ..Options::default()
         };
         let mut program = timely_epl::compile_with(sources.clone(), &options)?;

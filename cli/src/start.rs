@@ -10,6 +10,7 @@ use crate::args::{Destinations, Job};
 use crate::checkpoint::{CheckpointArgs, Checkpoints, Ledger, check_resets, say_resumed};
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::problems::Problems;
+use crate::punctuality::Timekeeper;
 use crate::runner::{Intake, Keeper, Outset, Run};
 use crate::session::Session;
 use crate::sinks::{Formats, Opening, Routing, Sinks};
@@ -58,6 +59,9 @@ pub(crate) fn run_program(
     let names = sources.iter().map(|source| source.name.clone()).collect();
     let mut problems = Problems::new(&plan, names, files.clone(), rejects.flatten(), console.clone());
     let mut intake = Intake::new(&plan);
+    let timekeeper =
+        Timekeeper::new(&plan, ledger.as_ref().map(|ledger| ledger.punctuality.clone()).unwrap_or_default(), console);
+    warn_of_shared_sinks(&plan, &formats, !live.is_empty(), console);
     if let Some((resume, Ledger { intake: saved_intake, problems: saved_problems, .. })) = resume.as_ref().zip(ledger) {
         intake.restore(saved_intake, &plan);
         problems.restore(saved_problems);
@@ -65,7 +69,8 @@ pub(crate) fn run_program(
     }
     let (keeper, signals) = checkpoints.map_or((None, None), |Checkpoints { folder, every, signals, .. }| {
         let (live, is_resumed) = (live.iter().map(Live::bookmark).collect(), resume.is_some());
-        let outset = Outset { files: files.clone(), live, intake: intake.clone(), is_resumed };
+        let outset =
+            Outset { files: files.clone(), live, intake: intake.clone(), is_resumed, timekeeper: timekeeper.clone() };
         (folder.map(|folder| Keeper::new(plan.clone(), (folder, every), outset, until.latest())), Some(signals))
     });
     let run = Run {
@@ -78,11 +83,28 @@ pub(crate) fn run_program(
         resume,
         keeper,
         signals,
+        timekeeper: timekeeper.clone(),
         ..Run::new(plan.clone(), (workers, until), files, problems)
     };
     let outcome = console.with_bar(|| run.execute())?;
     summary::write(&plan, until, &sources, &outcome, console)?;
+    summary::say_list(console, timekeeper.map(|timekeeper| timekeeper.summary()).unwrap_or_default(), "deadlines");
     Ok(outcome.problems.status())
+}
+
+/// Rows that share an output are merged in order of time, so each waits for the slowest query.
+fn warn_of_shared_sinks(plan: &timely_epl::Plan, formats: &Formats, is_live: bool, console: &Console) {
+    let is_urgent = formats.urgent_sinks(plan);
+    let mut queries =
+        plan.queries.iter().zip(&formats.routing.by_query).filter(|_| is_live && plan.urgent_stages() > 0);
+    if let Some((query, _)) =
+        queries.find(|(query, sink)| query.is_printed && query.deadline.is_some() && !is_urgent[**sink])
+    {
+        console.say(format_args!(
+            "note: `{0}` has a DEADLINE, but waits for the queries that share its output; give it --output {0}=FILE",
+            query.name
+        ));
+    }
 }
 
 /// That of process 0, which the others format their rows by.

@@ -145,6 +145,12 @@ fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
             Purpose::Moments => None,
         });
     }
+    if let (Kernel::Meter(rate), excess @ 1..) = (&plan.nodes[node].kernel, tally.events.saturating_sub(tally.rows)) {
+        notes.push(format!(
+            "warning: {name}: {excess} of {} came faster than {rate} allows",
+            count(tally.events, "event", "events")
+        ));
+    }
     for (trap, &number) in &tally.traps {
         let (events, each) = (count(number, "event", "events"), if number == 1 { "it" } else { "each" });
         notes.push(match trap {

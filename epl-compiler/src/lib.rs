@@ -17,6 +17,7 @@
 //! ```
 
 mod analyze;
+pub mod bounds;
 mod diagnostic;
 pub mod expr;
 mod limits;
@@ -55,6 +56,8 @@ pub struct Options {
     pub assumes_intervals: bool,
     /// How large the program, and the state of its queries, may be.
     pub limits: Limits,
+    /// The order of work, or `None` for that of priority just if a query has a `DEADLINE`.
+    pub schedule: Option<plan::Schedule>,
 }
 
 /// What a look at its data found out about an input stream.

@@ -125,6 +125,12 @@ pub fn format_duration(micros: Micros) -> String {
     }
 }
 
+/// Microseconds that were measured or estimated, to about three digits.
+pub fn format_elapsed(micros: f64) -> String {
+    let (amount, unit) = if micros < 1e6 { (micros / 1e3, "ms") } else { (micros / 1e6, "sec") };
+    format!("{amount:.*} {unit}", usize::from(amount < 100.0) + usize::from(amount < 10.0))
+}
+
 /// Reads an RFC 3339 date and time. The `T` may be a space, and the time or the offset may be left off.
 pub fn parse_date_time(text: &[u8], zone: &TimeZone) -> Option<Micros> {
     let pieces = Pieces::parse(text).ok()?;

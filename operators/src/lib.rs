@@ -41,6 +41,7 @@
 //! | match with no dataflow | [`Matcher`], or [`Engine`] for column batches |
 //! | save state, and go on from it with other workers or queries | [`Request`], [`Snapshot`] and [`Resume`] |
 //! | reorder, deduplicate, delay or tick, with no query | [`EventTime`] |
+//! | bound response times, or count missed deadlines | [`bounds::Analyzer`] with [`calibrate`], [`DeadlineWatch`] |
 //! | get rows as a collection, or look one up | `Outputs::collection`, `EplBuilder::table` |
 //! | take events back, and have matches corrected | `Revisable` |
 //!
@@ -58,8 +59,10 @@
 //! - `timed`, `typed` and `differential`, which attach those to the host's streams and collections.
 
 mod aggregate;
+mod calibration;
 pub mod data;
 mod dataflow;
+mod deadlines;
 #[cfg(feature = "differential")]
 mod differential;
 mod engine;
@@ -73,12 +76,15 @@ mod stage;
 mod timed;
 mod typed;
 
+pub use calibration::{Delivery, calibrate, time_bursts};
 pub use dataflow::{CODEC, Merger, Ordered, Outputs, Pace, Progress, Recovery, Request, RunPlan, Taken, Watermark};
+pub use deadlines::{DeadlineWatch, Punctuality};
 #[cfg(feature = "differential")]
 pub use differential::{Revisable, RevisableBuilder, Revised};
 #[cfg(feature = "differential")]
 pub use differential_dataflow;
 pub use engine::Engine;
+pub use epl_compiler::bounds;
 pub use epl_compiler::time::TimeUnit;
 pub use epl_compiler::{
     Diagnostics, Functions, Limit, Limits, Observed, Options, Plan, Program, Source, Type, Value, compile,

@@ -18,6 +18,9 @@ pub enum Notice {
     /// A query has passed the limit on state. It makes no more rows and neither do some others, so what comes after
     /// this is incomplete, though not wrong. No snapshot follows.
     Stopped(Rejection),
+    /// The stream of this node has passed the `RATE` that the node checks. No event is dropped for that. Each worker
+    /// says so once, and the node's [`Tally`] has fewer rows than events by the number of those that were too many.
+    OverRate(NodeId),
     /// What one node did on one worker. Each is sent once, when the input has ended.
     Tally(Tally),
 }
@@ -99,6 +102,11 @@ pub struct Tally {
     pub events: u64,
     /// The rows that it made.
     pub rows: u64,
+    /// The look-ups that a join made and the candidates that it looked at, since the process began. Searches that
+    /// it gave up, to try fewer triggers at once, are left out. Joins that run as one count this under the first.
+    pub searched: u64,
+    /// The most events that its tables held, likewise.
+    pub most_held: u64,
     /// The rows that it printed, for each query that had any.
     pub printed: BTreeMap<QueryId, u64>,
     /// How often each trap was met.
@@ -115,6 +123,7 @@ impl Tally {
     /// Adds the counts of `other`, which is of the same node.
     pub fn absorb(&mut self, other: &Tally) {
         (self.events, self.rows) = (self.events + other.events, self.rows + other.rows);
+        (self.searched, self.most_held) = (self.searched + other.searched, self.most_held + other.most_held);
         other.printed.iter().for_each(|(&query, rows)| *self.printed.entry(query).or_default() += rows);
         other.traps.iter().for_each(|(&trap, &count)| self.count_trap(trap, count));
         self.add_pending(other.pending_timeouts as usize, other.pending_until);

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use crossbeam_channel::TryRecvError;
 use epl_connectors::{Decoded, Error, Files, Round, Rounds};
 use timely::dataflow::{InputHandleVec, ProbeHandle};
+use timely_epl::plan::Schedule;
 use timely_epl::time::Micros;
 use timely_epl::{Events, Progress};
 
@@ -14,9 +15,14 @@ use super::Intake;
 use super::keeper::{Portion, Receipt};
 use super::wiring::News;
 use crate::problems::Problem;
+use crate::punctuality::Timekeeper;
 
 /// The rounds that each worker may have in the dataflow at once.
 const ROUNDS_IN_FLIGHT: usize = 4;
+/// Under a priority schedule, the events that a live source may have there, so that an urgent one does not wait in the
+/// pipe behind a burst. A round counts as at least `SMALLEST_ROUND`.
+const EVENTS_IN_FLIGHT: usize = 1 << 20;
+const SMALLEST_ROUND: usize = 64;
 
 /// Input that can be loaded a chunk at a time, by any worker, in order of time.
 pub(crate) trait Chunks: Send + Sync {
@@ -74,15 +80,23 @@ impl Inlet {
     }
 }
 
-/// The timestamps of the latest rounds.
+/// The timestamps of the latest rounds, each with its size.
 #[derive(Default)]
-struct Window(VecDeque<Progress>);
+struct Window {
+    rounds: VecDeque<(Progress, usize)>,
+    size: usize,
+}
 
 impl Window {
     /// Notes a round, and returns the timestamp that the output must reach before it may be sent.
-    fn open(&mut self, time: Progress, width: usize) -> Option<Progress> {
-        self.0.push_back(time);
-        if self.0.len() > width { self.0.pop_front() } else { None }
+    fn open(&mut self, time: Progress, size: usize, width: usize) -> Option<Progress> {
+        self.rounds.push_back((time, size));
+        self.size += size;
+        let mut oldest = None;
+        while let Some((time, size)) = self.rounds.pop_front_if(|_| self.size > width) {
+            (oldest, self.size) = (Some(time), self.size - size);
+        }
+        oldest
     }
 }
 
@@ -144,7 +158,7 @@ impl Dealer {
         let watermark = self.chunks.least_time(chunk).min(state.latest_event.map_or(Micros::MIN, |latest| latest + 1));
         let time = Progress { watermark, round: chunk as u64 };
         inlet.advance_to(time);
-        Some(Claim { chunk, wait_for: state.window.open(time, self.width) })
+        Some(Claim { chunk, wait_for: state.window.open(time, 1, self.width) })
     }
 }
 
@@ -180,18 +194,28 @@ pub(super) struct LiveFeed {
     inlet: Inlet,
     window: Window,
     width: usize,
+    schedule: Schedule,
+    timekeeper: Option<Arc<Timekeeper>>,
     wait_for: Option<Progress>,
     /// The source is left once its watermark is past this.
     latest_used: Micros,
 }
 
 impl LiveFeed {
-    pub fn new(rounds: Rounds, inlet: Inlet, dealer: &Dealer) -> Self {
+    pub fn new(
+        rounds: Rounds,
+        inlet: Inlet,
+        dealer: &Dealer,
+        schedule: Schedule,
+        timekeeper: Option<Arc<Timekeeper>>,
+    ) -> Self {
         Self {
             rounds,
             inlet,
             window: Window::default(),
             width: dealer.width,
+            schedule,
+            timekeeper,
             wait_for: None,
             latest_used: dealer.latest_used,
         }
@@ -201,11 +225,18 @@ impl LiveFeed {
         match self.rounds.receiver.try_recv() {
             Ok(Round::Rows(decoded, watermark, bookmark)) => {
                 let now = *self.inlet.events.time();
+                self.timekeeper
+                    .iter()
+                    .for_each(|keeper| keeper.arrive(watermark.max(decoded.counts.latest.unwrap_or(watermark))));
+                let events: usize = decoded.events.iter().map(|events| events.batch.len()).sum();
                 intake.add_live_types(&decoded);
                 self.inlet.send(decoded, now, Portion::Live(*bookmark), intake);
                 let next = Progress { watermark, round: now.round + 1 };
                 self.inlet.advance_to(next);
-                self.wait_for = self.window.open(next, self.width);
+                self.wait_for = match self.schedule {
+                    Schedule::Arrival => self.window.open(next, 1, self.width),
+                    Schedule::Priority => self.window.open(next, events.max(SMALLEST_ROUND), EVENTS_IN_FLIGHT),
+                };
                 Ok(Poll::Sent)
             }
             Ok(Round::End(end)) => Ok(end.map(|()| Poll::Ended)?),
@@ -218,6 +249,11 @@ impl LiveFeed {
 
 impl Feed for LiveFeed {
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll> {
+        if let Some((timekeeper, next)) =
+            self.timekeeper.as_ref().and_then(|keeper| Some((keeper, super::frontier(output)?)))
+        {
+            timekeeper.forget_before(next.watermark);
+        }
         if self.inlet.events.time().watermark > self.latest_used {
             Ok(Poll::Ended)
         } else if self.wait_for.is_some_and(|time| output.less_than(&time)) {

@@ -19,6 +19,7 @@ use timely_epl::{Plan, Progress, Snapshot, Taken};
 use super::Intake;
 use crate::checkpoint::{Checkpoint, Folder, Ledger};
 use crate::problems::Problems;
+use crate::punctuality::Timekeeper;
 use crate::sinks::{Extent, Sinks};
 
 /// Says that some input has been sent, at the timestamp that it is sent with.
@@ -40,12 +41,14 @@ pub(super) enum Portion {
 struct Cut {
     /// It is `None` for the one at the end.
     at: Option<Progress>,
-    /// The outputs, once the first row that comes after the cut is about to be written.
-    rows: Option<Vec<Extent>>,
+    /// The outputs, once the first row that comes after the cut is about to be written: to one that waits for all
+    /// queries, and to an urgent one.
+    rows: [Option<Vec<Option<Extent>>>; 2],
     snapshot: Option<Snapshot>,
 }
 
 pub(crate) struct Keeper {
+    timekeeper: Option<Arc<Timekeeper>>,
     plan: Arc<Plan>,
     files: Arc<Files>,
     latest_used: Micros,
@@ -71,6 +74,7 @@ pub(crate) struct Outset {
     pub live: Vec<Bookmark>,
     pub intake: Intake,
     pub is_resumed: bool,
+    pub timekeeper: Option<Arc<Timekeeper>>,
 }
 
 impl Keeper {
@@ -91,6 +95,7 @@ impl Keeper {
             files: outset.files,
             live: outset.live.into_iter().map(|bookmark| (bookmark.source, bookmark)).collect(),
             intake: outset.intake,
+            timekeeper: outset.timekeeper,
         }
     }
 
@@ -102,7 +107,7 @@ impl Keeper {
 
     /// Takes note that a snapshot is being asked for.
     pub(super) fn begin(&mut self, at: Progress) {
-        self.cut = Some(Cut { at: Some(at), rows: None, snapshot: None });
+        self.cut = Some(Cut { at: Some(at), rows: [None, None], snapshot: None });
         (self.last_cut, self.due) = (Some(at), Instant::now() + self.every);
     }
 
@@ -123,9 +128,10 @@ impl Keeper {
     }
 
     /// To be called before rows that have the timestamp `time` are written.
-    pub(super) fn before_rows(&mut self, time: Progress, sinks: &mut Sinks) -> Result<()> {
-        if let Some(cut) = self.cut.as_mut().filter(|cut| cut.rows.is_none() && cut.at.is_some_and(|at| at <= time)) {
-            cut.rows = Some(sinks.extents()?);
+    pub(super) fn before_rows(&mut self, time: Progress, is_urgent: bool, sinks: &mut Sinks) -> Result<()> {
+        let cut = self.cut.as_mut().filter(|cut| cut.at.is_some_and(|at| at <= time));
+        if let Some(rows @ None) = cut.map(|cut| &mut cut.rows[usize::from(is_urgent)]) {
+            *rows = Some(sinks.extents()?);
         }
         Ok(())
     }
@@ -139,7 +145,11 @@ impl Keeper {
     /// Has another thread write the checkpoint that is ready. It wakes this one when it has.
     pub(super) fn write(&mut self, sinks: &mut Sinks, problems: &Problems) -> Result<()> {
         let Some(Cut { at, rows, snapshot: Some(snapshot) }) = self.cut.take() else { return Ok(()) };
-        let mut extents = rows.map_or_else(|| sinks.extents(), Ok)?;
+        let [usual, urgent] = rows.map(|rows| rows.map_or_else(|| sinks.extents(), Ok));
+        let by_sink = usual?.into_iter().zip(urgent?).zip(sinks.formats().urgent_sinks(&self.plan));
+        let mut extents: Vec<_> =
+            by_sink.filter_map(|((usual, urgent), is_urgent)| if is_urgent { urgent } else { usual }).collect();
+        let punctuality = self.timekeeper.as_ref().map(|timekeeper| timekeeper.save()).unwrap_or_default();
         let (problems, rejects) = problems.save(at);
         extents.extend(rejects);
         for (_, receipt) in self.receipts.extract_if(.., |receipt| at.is_none_or(|at| receipt.0 < at)) {
@@ -156,8 +166,10 @@ impl Keeper {
             // The rows must be on disk before a checkpoint says that they are.
             let outputs = extents.into_iter().map(Extent::commit).collect::<Result<_>>()?;
             let sources = files.bookmarks(&is_loaded)?.into_iter().chain(live.into_values()).collect();
-            folder
-                .commit(&Checkpoint { snapshot, ledger: Ledger { sources, outputs, intake, problems, latest_used } })?;
+            folder.commit(&Checkpoint {
+                snapshot,
+                ledger: Ledger { sources, outputs, intake, problems, punctuality, latest_used },
+            })?;
             Ok(folder)
         };
         let ((sender, receiver), worker) = (bounded(1), thread::current());
@@ -181,7 +193,7 @@ impl Keeper {
     pub(super) fn finish(&mut self, sinks: &mut Sinks, problems: &Problems) -> Result<()> {
         let snapshot = self.final_snapshot.take().context("internal error: the run has ended with no snapshot")?;
         self.check_written(true)?;
-        self.cut = Some(Cut { at: None, rows: None, snapshot: Some(snapshot) });
+        self.cut = Some(Cut { at: None, rows: [None, None], snapshot: Some(snapshot) });
         self.write(sinks, problems)?;
         self.check_written(true)
     }

@@ -30,6 +30,7 @@ pub(crate) use self::keeper::{Keeper, Outset};
 use crate::checkpoint::Signals;
 use crate::cluster::Cluster;
 use crate::problems::Problems;
+use crate::punctuality::Timekeeper;
 use crate::sinks::{Formats, Sinks};
 
 pub(crate) struct Run {
@@ -51,6 +52,7 @@ pub(crate) struct Run {
     /// If checkpoints are taken, every process has signals, and process 0 has the keeper.
     pub signals: Option<Signals>,
     pub keeper: Option<Keeper>,
+    pub timekeeper: Option<Arc<Timekeeper>>,
 }
 
 pub(crate) struct Outcome {
@@ -78,6 +80,9 @@ struct Shared {
     has_one_writer: bool,
     signals: Option<Signals>,
     keeper: Option<Mutex<Keeper>>,
+    timekeeper: Option<Arc<Timekeeper>>,
+    /// The checks of rates that have been heard from.
+    over_rate: Mutex<std::collections::BTreeSet<usize>>,
     is_suspended: AtomicBool,
     suspended_at: Mutex<Option<Progress>>,
     problems: Mutex<Problems>,
@@ -100,7 +105,7 @@ fn frontier(probe: &ProbeHandle<Progress>) -> Option<Progress> {
 impl Run {
     /// A run of one process that only reads `chunks`, and writes no rows.
     pub fn new(plan: Arc<Plan>, (workers, until): (usize, Until), chunks: Arc<dyn Chunks>, problems: Problems) -> Self {
-        let (live, formats, sinks, has_one_writer, cluster, resume, signals, keeper) = Default::default();
+        let (live, formats, sinks, has_one_writer, cluster, resume, signals, keeper, timekeeper) = Default::default();
         let intake = Intake::new(&plan);
         Self {
             plan,
@@ -117,6 +122,7 @@ impl Run {
             resume,
             signals,
             keeper,
+            timekeeper,
         }
     }
 
@@ -136,6 +142,8 @@ impl Run {
             has_one_writer: self.has_one_writer,
             signals: self.signals,
             keeper: self.keeper.map(Mutex::new),
+            timekeeper: self.timekeeper,
+            over_rate: Mutex::default(),
             is_suspended: AtomicBool::new(false),
             suspended_at: Mutex::default(),
             problems: Mutex::new(self.problems),
@@ -224,7 +232,13 @@ impl Shared {
                 Some(live) if index % worker.peers() == worker.index() => {
                     let (live, thread) = (lock(live).take().expect("one worker reads it"), thread::current());
                     let rounds = live.start(worker.peers(), move || thread.unpark());
-                    feeds.push(Box::new(LiveFeed::new(rounds, inlet, &self.dealer)));
+                    feeds.push(Box::new(LiveFeed::new(
+                        rounds,
+                        inlet,
+                        &self.dealer,
+                        self.plan.schedule,
+                        self.timekeeper.clone(),
+                    )));
                 }
                 Some(_) => {}
             }

@@ -10,6 +10,7 @@ use timely::dataflow::operators::vec::Map;
 use timely::dataflow::operators::{Concatenate, Exchange, Inspect, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle, Scope, StreamVec};
 use timely_epl::data::Batch;
+use timely_epl::plan::{Kernel, Node};
 use timely_epl::{Notice, Progress, Recovery, Request, RunPlan};
 
 use super::control::Control;
@@ -49,15 +50,24 @@ impl Shared {
         let resume = lock(&self.resumes).pop();
         let outputs = events.run_plan_with(&self.plan, self.until, Recovery { requests, resume: resume.as_deref() })?;
         let first_worker = scope.index() - scope.index() % self.workers;
-        let (probe, shared) = (ProbeHandle::new(), self.clone());
-        if let Some(formats) = self.formats.clone() {
-            let lines = outputs.matches.map(move |matches| formats.format(matches));
-            let merged = outputs.merger.merge_on(if self.has_one_writer { 0 } else { first_worker }, lines);
-            let written = merged.inspect_core(move |seen| {
-                let Some((time, batches)) = seen.ok().and_then(|seen| Some((*seen.0.least()?, seen.1))) else { return };
-                shared.write(time, batches).unwrap_or_else(|failure| shared.fail(failure));
-            });
-            written.probe_with(&probe);
+        let probe = ProbeHandle::new();
+        if let Some(formats) = &self.formats {
+            let (urgent_sinks, by_query) = (formats.urgent_sinks(&self.plan), &formats.routing.by_query);
+            let goes_ahead: Arc<[bool]> = by_query.iter().map(|&sink| urgent_sinks[sink]).collect();
+            for (is_urgent, matches) in [(true, outputs.urgent), (false, Some(outputs.matches))] {
+                let Some(matches) = matches else { continue };
+                let (formats, goes_ahead, shared) = (formats.clone(), goes_ahead.clone(), self.clone());
+                let lines = matches
+                    .flat_map(move |matches| (goes_ahead[matches.query] == is_urgent).then(|| formats.format(matches)));
+                let merged = outputs.merger.merge_on(if self.has_one_writer { 0 } else { first_worker }, lines);
+                let written = merged.inspect_core(move |seen| {
+                    let Some((time, batches)) = seen.ok().and_then(|seen| Some((*seen.0.least()?, seen.1))) else {
+                        return;
+                    };
+                    shared.write(time, is_urgent, batches).unwrap_or_else(|failure| shared.fail(failure));
+                });
+                written.probe_with(&probe);
+            }
         } else {
             outputs.matches.probe_with(&probe);
         }
@@ -83,11 +93,13 @@ impl Shared {
         Ok(probe)
     }
 
-    fn write(&self, time: Progress, batches: &[Batch]) -> Result<()> {
+    fn write(&self, time: Progress, is_urgent: bool, batches: &[Batch]) -> Result<()> {
         let Some(sinks) = self.sinks.as_ref().filter(|_| !self.has_failed()) else { return Ok(()) };
         let mut sinks = lock(sinks);
-        self.keeper.iter().try_for_each(|keeper| lock(keeper).before_rows(time, &mut sinks))?;
-        batches.iter().try_for_each(|batch| sinks.write(batch))
+        self.keeper.iter().try_for_each(|keeper| lock(keeper).before_rows(time, is_urgent, &mut sinks))?;
+        batches.iter().try_for_each(|batch| sinks.write(batch))?;
+        self.timekeeper.iter().for_each(|timekeeper| batches.iter().for_each(|batch| timekeeper.deliver(batch)));
+        Ok(())
     }
 
     fn take_notice(&self, notice: Notice) -> Option<News> {
@@ -97,6 +109,14 @@ impl Shared {
                 return Some(News::Problem(due, Problem::of_rejection(rejection, &self.plan)));
             }
             Notice::Stopped(stop) => self.fail(anyhow!("query `{}`: {}", stop.origin(&self.plan)?, stop.cause)),
+            // The summary has the count, but a live run may never get to that.
+            Notice::OverRate(node) if !self.live.is_empty() && lock(&self.over_rate).insert(node) => {
+                let Node { name, kernel: Kernel::Meter(rate), .. } = self.plan.nodes.get(node)? else { return None };
+                lock(&self.problems)
+                    .console
+                    .say(format_args!("warning: {name}: events are coming faster than {rate} allows"));
+            }
+            Notice::OverRate(_) => {}
             Notice::Tally(tally) => lock(&self.tallies).push(tally),
         }
         None

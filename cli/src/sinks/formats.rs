@@ -58,6 +58,14 @@ impl Formats {
         Self { routing, json: JsonLines::new(plan), grids, open_columns: open_columns.collect() }
     }
 
+    /// For each sink, whether all its queries have a deadline, so that it need not wait for the rows of others.
+    pub fn urgent_sinks(&self, plan: &Plan) -> Vec<bool> {
+        let mut is_urgent = vec![plan.urgent_stages() > 0; self.grids.len()];
+        let printed = plan.queries.iter().zip(&self.routing.by_query).filter(|(query, _)| query.is_printed);
+        printed.for_each(|(query, &sink)| is_urgent[sink] &= query.deadline.is_some());
+        is_urgent
+    }
+
     /// The line of column names of a sink that has one.
     pub fn header(&self, sink: usize) -> Option<Vec<u8>> {
         let id = match &self.routing.shapes[sink] {
@@ -68,7 +76,7 @@ impl Formats {
         Some([id.into_bytes(), self.grids[sink].as_ref()?.header()].concat())
     }
 
-    /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the sink of each, and perhaps a digest.
+    /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the query of each, and perhaps a digest.
     pub fn format(&self, mut matches: Matches) -> Batch {
         let sink = self.routing.by_query[matches.query];
         let has_ids = self.routing.shapes[sink].has_ids;
@@ -78,7 +86,7 @@ impl Formats {
         let cells = self.grids[sink].as_ref().map(|grid| grid.format(&matches));
         let json = if cells.is_none() || has_ids { self.json.format(&matches) } else { Default::default() };
         let digests = has_ids.then(|| ids::digests(&matches.batch, &json));
-        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(vec![sink as i64; matches.batch.len()])];
+        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(vec![matches.query as i64; matches.batch.len()])];
         matches.batch.with_columns(columns.into_iter().map(Into::into).chain(digests).collect())
     }
 }

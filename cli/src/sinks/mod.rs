@@ -39,7 +39,8 @@ pub(crate) struct Sinks {
     /// Standard output, and then the files.
     sinks: Vec<Sink>,
     formats: Arc<Formats>,
-    ids: Ids,
+    /// For each sink.
+    ids: Vec<Ids>,
     is_live: bool,
     console: Console,
 }
@@ -138,7 +139,8 @@ impl Sinks {
                 None => {}
             }
         }
-        Ok((Self { sinks, formats, ids: Ids::default(), is_live, console: console.clone() }, rejects))
+        let ids = sinks.iter().map(|_| Ids::default()).collect();
+        Ok((Self { sinks, formats, ids, is_live, console: console.clone() }, rejects))
     }
 
     pub fn formats(&self) -> Arc<Formats> {
@@ -147,26 +149,31 @@ impl Sinks {
 
     /// Writes rows, and flushes them so that an alert is not held back by a buffer.
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
-        let (Cells::Text(lines), Cells::Int(places)) = (batch.columns()[0].cells(), batch.columns()[1].cells()) else {
+        let (Cells::Text(lines), Cells::Int(queries)) = (batch.columns()[0].cells(), batch.columns()[1].cells()) else {
             unreachable!("the rows come from Formats::format")
         };
         let Some(Cells::Text(digests)) = batch.columns().get(2).map(|column| column.cells()) else {
             return self.write_and_flush(self.is_live, |this| {
-                lines.iter().zip(places).try_for_each(|(line, &sink)| this.sinks[sink as usize].write_row(line))
+                let by_query = &this.formats.routing.by_query;
+                lines
+                    .iter()
+                    .zip(queries)
+                    .try_for_each(|(line, &query)| this.sinks[by_query[query as usize]].write_row(line))
             });
         };
         self.write_and_flush(self.is_live, |Self { sinks, formats, ids, .. }| {
             (0..batch.len()).try_for_each(|row| {
-                let (sink, content) = (places[row] as usize, (batch.end_times()[row], digests.get(row)));
-                sinks[sink].write_row(ids.add_to(lines.get(row), formats.routing.shapes[sink].format, content))
+                let (sink, content) =
+                    (formats.routing.by_query[queries[row] as usize], (batch.end_times()[row], digests.get(row)));
+                sinks[sink].write_row(ids[sink].add_to(lines.get(row), formats.routing.shapes[sink].format, content))
             })
         })
     }
 
-    /// Writes what is still held back, and says how much each file has that checkpoints cover.
-    pub fn extents(&mut self) -> Result<Vec<Extent>> {
+    /// Writes what is still held back, and says how much each sink has, if checkpoints cover it.
+    pub fn extents(&mut self) -> Result<Vec<Option<Extent>>> {
         self.write_and_flush(true, |_| Ok(()))?;
-        Ok(self.sinks.iter().filter_map(Sink::extent).collect())
+        Ok(self.sinks.iter().map(Sink::extent).collect())
     }
 
     /// Writes what is still held back. If the input `has_ended`, no row that an earlier run left can still come.

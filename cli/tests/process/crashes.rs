@@ -186,3 +186,27 @@ fn a_damaged_checkpoint_gives_way_to_the_one_before() {
     assert_exits(&job.run(&arguments), 1, "every checkpoint in saved is damaged");
     job.assert_outputs(&expected);
 }
+
+#[test]
+fn an_urgent_output_that_runs_ahead_of_the_others_is_resumed_exactly() {
+    let program = "CREATE STREAM e (ts BIGINT, id STRING, kind STRING, value DOUBLE) TIME ts RATE 1 PER 30 ms PER id;
+        CREATE QUERY urgent SELECT a.id, b.value FROM e a, e b PARTITION BY id PATTERN Seq(a, b) WITHIN 50 DEADLINE 1 sec;
+        CREATE QUERY quiet SELECT a.id FROM e a, e b PARTITION BY id PATTERN Not(a, b, Rel(a, 20)) WITHIN 20;
+        CREATE QUERY runs SELECT sum(a.value) AS total FROM e a PARTITION BY id PATTERN Cou(a, 3) WITHIN 100";
+    let arguments = format!("job.epl -i e.csv -o rows.jsonl -o urgent=total.csv --rejects rejects.jsonl {BATCHES}");
+    let [unbroken, job] = [(); 2].map(|()| Job::new(&events(EVENTS, 5)));
+    [&unbroken, &job].iter().for_each(|job| job.write("job.epl", program));
+    let whole = unbroken.run(&format!("{arguments} --schedule arrival"));
+    assert_exits(&whole, 3, "came faster than RATE");
+    let expected = unbroken.outputs();
+    for workers in [1, 3, 2, 1] {
+        let mut children = job.start_all(1, &format!("{arguments} {SAVING} --workers {workers}"));
+        wait_for_progress(&job, &mut children[0], expected[0].len() as u64 / 8);
+        children[0].kill().unwrap();
+        finish(children);
+    }
+    let last = job.run(&format!("{arguments} {SAVING}"));
+    assert!(resumed_after(&last) > Some(0));
+    job.assert_outputs(&expected);
+    assert_eq!(summary(&last), summary(&whole));
+}

@@ -21,6 +21,8 @@ pub(crate) struct Shape {
     pub limits: Vec<(Moment, Moment, Micros)>,
     /// For each `Per`, the alias that it counts from, that of its moment, and its period.
     pub periods: Vec<(AliasId, AliasId, Micros)>,
+    /// For each `Rel` and `Per`, the alias that it counts from and that of its moment.
+    pub causes: Vec<(AliasId, AliasId)>,
     /// The plain aliases that lie between the match's start and its end. The others are behind a `Rel` or a `Per`.
     pub extent: AliasSet,
     /// The same of each operand that is behind one.
@@ -122,6 +124,7 @@ impl Shape {
         self.plain.extend(part.plain.iter().filter(|&&alias| !same_events.contains(alias)));
         self.limits.extend(&part.limits);
         self.periods.extend(&part.periods);
+        self.causes.extend(&part.causes);
         self.behind.extend(&part.behind);
         self.delays = self.delays.saturating_add(part.delays);
         (self.extent, self.borrowed) = (self.extent.union(part.extent), self.borrowed.union(part.borrowed));

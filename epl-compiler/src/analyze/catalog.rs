@@ -258,6 +258,7 @@ fn declared_stream(syntax: &ast::Stream, problems: &mut Vec<Diagnostic>) -> (pla
     };
     syntax.time.iter().filter(|name| name.text != plan::END_TIME).for_each(|name| _ = find(name));
     let key = syntax.key.iter().filter(|name| find(name).is_some()).map(|name| name.text.clone()).collect();
+    syntax.rates.iter().flat_map(|rate| &rate.key).for_each(|name| _ = find(name));
     details.deduplicate = syntax.deduplicate.as_ref().map(|names| names.iter().filter_map(find).collect());
     let time_field = syntax.time.as_ref().map(|name| name.text.clone());
     let declared_fields = fields.iter().map(|field| field.name.clone()).collect();
@@ -266,10 +267,23 @@ fn declared_stream(syntax: &ast::Stream, problems: &mut Vec<Diagnostic>) -> (pla
         declared_fields,
         time_field,
         watermark: syntax.watermark,
+        rates: rates(&syntax.rates),
         key,
         compared_with: Vec::new(),
     };
     (plan::Stream { fields, input: Some(input), ..plan::Stream::default() }, details)
+}
+
+/// Where no rate is for the whole stream, the `BURST` of one with a key also limits how many keys can burst at once.
+fn rates(written: &[ast::Rate]) -> Vec<plan::Rate> {
+    let rate = |&ast::Rate { count, period, ref key, burst }| {
+        let key = key.as_ref().map(|name| name.text.clone());
+        plan::Rate { count, period, burst: burst.unwrap_or(count), key, is_implied: false }
+    };
+    let at_once =
+        written.iter().filter_map(|rate| rate.burst).max().filter(|_| written.iter().all(|rate| rate.key.is_some()));
+    let implied = at_once.map(|burst| plan::Rate { count: burst, period: 1, burst, key: None, is_implied: true });
+    written.iter().map(rate).chain(implied).collect()
 }
 
 fn timer_stream(timer: &ast::Timer, options: &Options, problems: &mut Vec<Diagnostic>) -> plan::Stream {

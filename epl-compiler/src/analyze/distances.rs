@@ -61,12 +61,12 @@ pub(super) fn relate(operator: &Composite, whole: Shape, operands: &[&Shape]) ->
             Composite::Rel(delay) => {
                 between(times[0], moment, delay, Some(delay));
                 shape.delays = shape.delays.saturating_add(delay);
-                shape.leave_only(moment.alias, operands[0]);
+                shape.leave_only(moment.alias, operands[0], times[0].alias);
             }
             Composite::Per(period) => {
                 between(times[0], moment, period, None);
                 shape.periods.push((times[0].alias, moment.alias, period));
-                shape.leave_only(moment.alias, operands[0]);
+                shape.leave_only(moment.alias, operands[0], times[0].alias);
             }
             _ => {}
         }
@@ -76,8 +76,9 @@ pub(super) fn relate(operator: &Composite, whole: Shape, operands: &[&Shape]) ->
 }
 
 impl Shape {
-    /// Puts `operand` behind `moment`, which alone then says when this pattern starts and ends.
-    fn leave_only(&mut self, moment: AliasId, operand: &Shape) {
+    /// Puts `operand`, which `last` ends, behind `moment`, which alone then says when this pattern starts and ends.
+    fn leave_only(&mut self, moment: AliasId, operand: &Shape, last: AliasId) {
+        self.causes.push((last, moment));
         self.behind.push(operand.extent);
         self.borrowed = self.borrowed.union(operand.aliases().only().into_iter().collect());
         [self.firsts, self.lasts, self.extent] = [AliasSet::of(moment); 3];

@@ -134,6 +134,9 @@ pub(crate) fn analyze(
         }
     }
     let context = Context { sources, options, functions: &functions, parsed_whole, uses_event_order, tables: &tables };
+    let patterns = statements
+        .iter()
+        .filter_map(|statement| if let Statement::Query(query) = statement { Some(&query.pattern) } else { None });
     let statements = &*composite::lower(statements, context, problems);
     let (contexts, mut syntax) = (contexts(statements, problems), Vec::new());
     for statement in statements {
@@ -206,6 +209,8 @@ pub(crate) fn analyze(
         // The name of a part is a digest of its meaning, whichever query spells it first.
         query.definition = if query.part.is_some() { 0 } else { outlines.definition(heading.span) };
     }
+    let of_sodsql = queries.iter_mut().filter(|query| query.esper.is_none());
+    of_sodsql.zip(patterns).for_each(|(query, pattern)| query.figure = Some(crate::plan::Figure::of(pattern)));
     Program { catalog, queries }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct Query {
     /// The types of the `THROTTLE` key, which follows the columns in each branch's `select`.
     pub throttle_key: Vec<Type>,
     pub throttle: Option<Micros>,
+    pub deadline: Option<Micros>,
+    pub figure: Option<plan::Figure>,
     pub within: Option<Micros>,
     pub batchmode: Option<Span>,
     pub ties: Ties,
@@ -141,6 +143,8 @@ pub(super) fn bind(
         throttle: syntax.throttle.as_ref().map(|throttle| throttle.period),
         within: syntax.within.map(|within| within.0),
         batchmode: syntax.batchmode,
+        deadline: syntax.deadline,
+        figure: None,
         ties: syntax.ties,
         inserts: Vec::new(),
         esper: None,

@@ -37,7 +37,9 @@ impl Cron {
         for ((set, field), (name, least, greatest)) in sets.iter_mut().zip(fields).zip(Self::FIELDS) {
             for term in field.split(',') {
                 *set |= term_values(term, name, least, greatest).ok_or_else(|| {
-                    format!("`{term}` is not a {name} from {least} to {greatest}, a range of those, or `*`")
+                    format!(
+                        "`{term}` will not do for the {name}: write {least} to {greatest}, a range of those, or `*`"
+                    )
                 })?;
             }
         }

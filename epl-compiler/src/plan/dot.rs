@@ -14,7 +14,7 @@ impl Plan {
 struct Dot<'a>(&'a Plan);
 
 /// A label that shows `text` as it is. Graphviz reads backslash escapes and HTML entities in one.
-fn label(text: &str) -> String {
+pub(super) fn label(text: &str) -> String {
     format!("label=\"{}\"", text.replace('&', "&amp;").replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 

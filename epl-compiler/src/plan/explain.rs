@@ -15,7 +15,12 @@ impl Display for Plan {
             write_stream(f, stream)?;
         }
         for (index, stage) in self.stages.iter().enumerate() {
-            writeln!(f, "\nstage {}", index + 1)?;
+            let order = match self.schedule {
+                Schedule::Arrival => "",
+                Schedule::Priority if index < self.urgent_stages() => ", urgent, by priority",
+                Schedule::Priority => ", by priority",
+            };
+            writeln!(f, "\nstage {}{order}", index + 1)?;
             for group in &stage.groups {
                 let is_cycle = self.nodes[group[0]].writers.iter().any(|writer| group.contains(&writer.0));
                 if is_cycle {
@@ -146,11 +151,19 @@ impl Display for NodeText<'_> {
             Kernel::Join(join) => self.write_join(f, join)?,
             Kernel::Suppress(suppress) => self.write_suppress(f, suppress)?,
             Kernel::Reactor(reactor) => self.write_reactor(f, reactor)?,
+            Kernel::Meter(rate) => {
+                writeln!(f, "  check {} against {rate}", self.node.name)?;
+                self.write_feed(f, 0).and_then(|()| writeln!(f))?;
+            }
             Kernel::Enrich(_) => {
                 writeln!(f, "  look up in {}, as of each event's time", self.node.name)?;
                 (0..2).try_for_each(|table| self.write_feed(f, table).and_then(|()| writeln!(f)))?;
             }
         }
+        self.node
+            .deadline
+            .iter()
+            .try_for_each(|&deadline| writeln!(f, "    deadline {}", format_duration(deadline)))?;
         for output in &self.node.outputs {
             match output {
                 Output::Print(query) => {

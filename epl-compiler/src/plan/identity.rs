@@ -120,6 +120,7 @@ impl Plan {
                 let key = self.columns_identity(feed, suppress.key.iter().copied().filter(|_| !suppress.by_start));
                 step(format!("{verb} {}", self.streams[stream].name), format!("{key} for {}", suppress.span))
             }
+            Kernel::Meter(rate) => step(format!("check {rate}"), String::new()),
             Kernel::Enrich(enrich) => {
                 let [events, updates] = [0, 1].map(|input| (node.feeds[input], &self.feeds[node.feeds[input]]));
                 let key_at = events.1.columns.len() - enrich.key_width;
@@ -147,7 +148,7 @@ impl Plan {
                 feed.filter.iter().map(|condition| text(condition, stream)).chain(panes).join("; ")
             }
             Kernel::Enrich(_) => ["events", "updates"][input].into(),
-            Kernel::Suppress(_) | Kernel::Reactor(_) => String::new(),
+            Kernel::Suppress(_) | Kernel::Reactor(_) | Kernel::Meter(_) => String::new(),
         };
         let columns = (0..feed.columns.len()).map(|column| self.column_identity(id, column)).collect();
         FeedIdentity { stream: self.stream_identity(feed.stream), selection, columns }

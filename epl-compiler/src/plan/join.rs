@@ -262,6 +262,8 @@ pub struct Lookup {
     pub before: Vec<AliasId>,
     /// The most by which the ends of two events that it finds can differ.
     pub width: Micros,
+    /// Whether the trigger is a moment of `Rel` or `Per`, and each event found is one of those that caused it.
+    pub finds_causes: bool,
     /// What `Cou` asks of the events' order.
     pub run: Run,
 }

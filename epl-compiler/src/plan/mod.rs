@@ -13,7 +13,9 @@ mod explain_reactor;
 mod identity;
 mod join;
 mod notation;
+mod picture;
 pub mod reactor;
+mod realtime;
 mod sharing;
 
 use serde::Serialize;
@@ -21,6 +23,8 @@ use serde::Serialize;
 pub use cron::Cron;
 pub use identity::{FeedIdentity, Holder};
 pub use join::*;
+pub use picture::Figure;
+pub use realtime::{Rate, Schedule};
 pub use sharing::*;
 
 use crate::Limits;
@@ -69,6 +73,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// The feeds and nodes that run together.
     pub sharing: Sharing,
+    /// The order in which waiting work is done.
+    pub schedule: Schedule,
     /// Those that it was compiled under. The engine keeps to the ones that concern a run.
     pub limits: Limits,
 }
@@ -175,6 +181,8 @@ pub struct Input {
     pub time_field: Option<String>,
     /// How much disorder to wait for on a live source.
     pub watermark: Option<Micros>,
+    /// How fast its events can come.
+    pub rates: Vec<Rate>,
     /// If it is a reference table, the fields of its key.
     pub key: Vec<String>,
     /// Where the program compares one of its undeclared fields with another undeclared field.
@@ -245,6 +253,11 @@ pub struct Query {
     pub definition: u128,
     /// If the program does not name it, the pattern that it matches for composite operators of other queries.
     pub part: Option<String>,
+    /// How long after its last event a row may appear.
+    pub deadline: Option<Micros>,
+    /// Its pattern as it is written, if it is a SODSQL query.
+    #[serde(skip)]
+    pub figure: Option<Figure>,
 }
 
 /// The part of a stream that one node needs. It is computed before the exchange.
@@ -292,6 +305,8 @@ pub struct Node {
     pub stage: usize,
     /// The nodes of that stage that write to its feeds, each with the least delay on the way.
     pub writers: Vec<(NodeId, Micros)>,
+    /// The shortest deadline among the queries that wait for it.
+    pub deadline: Option<Micros>,
 }
 
 /// What a node does.
@@ -305,6 +320,8 @@ pub enum Kernel {
     Reactor(reactor::Reactor),
     /// Looks events up in a reference table.
     Enrich(Enrich),
+    /// Counts the events that keep to a rate. Its feed has the key, if there is one.
+    Meter(Rate),
 }
 
 /// Passes on the first event of each key, and drops those that end within `span` after it, inclusive.

@@ -10,6 +10,7 @@ mod join;
 mod keys;
 mod lookups;
 mod reactor;
+mod realtime;
 mod routing;
 mod search;
 mod sharing;
@@ -23,7 +24,9 @@ use crate::Options;
 use crate::analyze::{Catalog, Program, Query};
 use crate::diagnostic::Diagnostic;
 use crate::expr::Expr;
-use crate::plan::{self, Feed, Field, Insert, Kernel, Node, Output, Plan, Purpose, Route, StreamId, Suppress};
+use crate::plan::{
+    self, Feed, Field, Insert, Kernel, Node, Output, Plan, Purpose, Route, Schedule, StreamId, Suppress,
+};
 use crate::syntax::ast::Ties;
 
 /// For each part of the key that a node is routed by, the columns of its rows that equal that part.
@@ -59,6 +62,8 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
             is_printed: is_printed(&query),
             definition: query.definition,
             part: query.part.clone(),
+            deadline: query.deadline,
+            figure: query.figure.take(),
         });
         if is_live[id] {
             query.inserts.retain(|(insert, _)| is_read[insert.stream]);
@@ -72,7 +77,11 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
         }
     }
     planner.reactors(&members, &catalog, &readable, problems);
+    (0..catalog.streams.len()).filter(|&stream| is_read[stream]).for_each(|stream| planner.add_meters(stream));
     let Planner { mut plan, key_columns, .. } = planner;
+    realtime::spread_deadlines(&mut plan);
+    let has_deadline = plan.nodes.iter().any(|node| node.deadline.is_some());
+    plan.schedule = options.schedule.unwrap_or(if has_deadline { Schedule::Priority } else { Schedule::Arrival });
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
     (plan.sharing, plan.limits) = (sharing::plan(&plan, &|_| None), options.limits);
@@ -121,6 +130,7 @@ impl Planner {
             outputs,
             stage: 0,
             writers: Vec::new(),
+            deadline: None,
         });
         self.key_columns.push(key);
     }

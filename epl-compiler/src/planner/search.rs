@@ -321,7 +321,19 @@ impl<'a> Builder<'a> {
             [after, before].map(|side| side.intersection(self.bound).iter().filter(judges_tie).collect());
         let width = |&anchor: &Moment| Some(timing.most(anchor, end)? + timing.most(end, anchor)?);
         let width = anchors.iter().filter_map(width).min().filter(|_| timing.is_possible).unwrap_or(0);
-        Lookup { alias, index, probe, earliest, latest, after, before, width, run: self.run(alias, gap, &keys) }
+        let finds_causes = self.branch.branch.shape.causes.contains(&(alias, self.trigger));
+        Lookup {
+            finds_causes,
+            alias,
+            index,
+            probe,
+            earliest,
+            latest,
+            after,
+            before,
+            width,
+            run: self.run(alias, gap, &keys),
+        }
     }
 
     /// `value`, read from a column of the table of `alias`.

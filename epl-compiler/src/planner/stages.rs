@@ -39,8 +39,12 @@ pub(super) fn assign(plan: &mut Plan, key_columns: &[KeyColumns]) {
         }
     }
 
-    let mut singles = 0;
-    for component in kosaraju_scc(&graph).into_iter().rev() {
+    // Urgent nodes have stages of their own. They come first, as all that feeds an urgent node is urgent.
+    let (mut singles, mut components, mut first_other) = (0, kosaraju_scc(&graph), None);
+    components.sort_by_key(|component| plan.is_urgent(component[0].index()));
+    for component in components.into_iter().rev() {
+        let earliest =
+            if plan.is_urgent(component[0].index()) { 0 } else { *first_other.get_or_insert(plan.stages.len()) };
         let mut group: Vec<NodeId> = component.iter().map(|node| node.index()).collect();
         group.sort_by_key(|&node| (levels[node], node));
         let (inner, outer): (Vec<&Edge>, Vec<&Edge>) =
@@ -59,7 +63,7 @@ pub(super) fn assign(plan: &mut Plan, key_columns: &[KeyColumns]) {
 
         let after =
             |edge: &&Edge| plan.nodes[edge.writer].stage + usize::from(!stays_on_worker(plan, edge, key_columns));
-        let stage = outer.iter().map(after).max().unwrap_or(0);
+        let stage = outer.iter().map(after).fold(earliest, usize::max);
         group.iter().for_each(|&node| plan.nodes[node].stage = stage);
         for &node in &group {
             let fused = incoming[node].iter().filter(|edge| plan.nodes[edge.writer].stage == stage);

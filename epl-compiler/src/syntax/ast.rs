@@ -36,6 +36,15 @@ pub(crate) struct Stream {
     pub nested_types: Vec<Name>,
     /// The fields after `KEY`, which make it a reference table.
     pub key: Vec<Name>,
+    pub rates: Vec<Rate>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rate {
+    pub count: u64,
+    pub period: Micros,
+    pub key: Option<Name>,
+    pub burst: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,6 +90,7 @@ pub(crate) struct Query {
     pub batchmode: Option<Span>,
     pub ties: Ties,
     pub throttle: Option<Throttle>,
+    pub deadline: Option<Micros>,
     pub into: Vec<Into>,
     /// The pieces of `WHERE` that a composite operator has copied for an alias that it added, each with that alias.
     pub copied_conditions: Vec<(String, Expr)>,
@@ -104,6 +114,7 @@ impl Query {
             batchmode: None,
             ties: Ties::Strict,
             throttle: None,
+            deadline: None,
             into: Vec::new(),
             copied_conditions: Vec::new(),
             part: None,

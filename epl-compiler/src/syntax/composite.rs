@@ -56,7 +56,7 @@ impl Parser<'_> {
         let word = self.advance();
         let Some((name, parameters)) = operator(word.text) else {
             let error = Diagnostic::error(word.span, format!("unknown operator `{}`", word.text));
-            return fail(error.suggest(word.text, OPERATORS.map(|known| known.0)));
+            return fail(error.help(format!("the operators are {}", OPERATORS.map(|known| known.0).join(", "))));
         };
         let (mut operands, mut numbers, mut time) = (Vec::new(), Vec::<Micros>::new(), None);
         for (at, parameter) in parameters.iter().enumerate() {

@@ -6,8 +6,20 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::Cardinality;
 
 /// Words that may follow a pattern, and so do not start a step unless they are aliases.
-const FOLLOWERS: [&str; 11] =
-    ["CREATE", "SELECT", "INSERT", "GROUP", "WHERE", "WITHIN", "BATCHMODE", "EXTENDED", "ORDERED", "THROTTLE", "INTO"];
+const FOLLOWERS: [&str; 12] = [
+    "CREATE",
+    "SELECT",
+    "INSERT",
+    "GROUP",
+    "WHERE",
+    "WITHIN",
+    "BATCHMODE",
+    "EXTENDED",
+    "ORDERED",
+    "THROTTLE",
+    "DEADLINE",
+    "INTO",
+];
 
 impl Parser<'_> {
     pub fn pattern(&mut self, aliases: &[Alias]) -> Parsed<Pattern> {

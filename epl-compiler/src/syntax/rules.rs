@@ -23,8 +23,8 @@ const FIELDS: Grammar = |parser| parser.separated(",", |parser| parser.dotted_na
 const THROTTLE: Grammar = |parser| parser.throttle().map(drop);
 const DESTINATION: Grammar = |parser| parser.destination().map(drop);
 
-const QUERY_ATTRIBUTES: [&str; 10] =
-    ["name", "select", "partition", "group", "where", "within", "batchmode", "ties", "throttle", "into"];
+const QUERY_ATTRIBUTES: [&str; 11] =
+    ["name", "select", "partition", "group", "where", "within", "batchmode", "ties", "throttle", "deadline", "into"];
 
 /// The text of each statement of `root`, a `rules` element in the source numbered `source`.
 pub(super) fn statements(
@@ -161,6 +161,7 @@ impl Reader<'_> {
             ("BATCHMODE", is_batchmode.then(String::new)),
             (&ties.to_uppercase(), (ties != "strict").then(String::new)),
             ("THROTTLE", self.clause(element, "throttle", THROTTLE)),
+            ("DEADLINE", self.clause(element, "deadline", DURATION)),
             ("INTO", self.clause(element, "into", DESTINATION)),
         ];
         clauses.iter().filter_map(|(keyword, value)| Some(format!("{keyword} {}", value.as_ref()?))).join("\n")

@@ -1,17 +1,20 @@
 //! The grammar of statements, and recovery from one that does not parse.
 
 use super::Reading;
-use super::ast::{Alias, Delay, Expr, Function, Into, Name, Query, Split, Statement, Stream, Throttle, Ties, Timer};
+use super::ast::{
+    Alias, Delay, Expr, Function, Into, Name, Query, Rate, Split, Statement, Stream, Throttle, Ties, Timer,
+};
 use super::dialect::segments;
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser, fail};
 use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
+use crate::time::{self, Micros};
 use crate::value::Value;
 
 /// A query's optional clauses, in the order in which they are written.
-const CLAUSES: [&str; 9] =
-    ["PARTITION", "GROUP", "WHERE", "WITHIN", "BATCHMODE", "EXTENDED", "ORDERED", "THROTTLE", "INTO"];
+const CLAUSES: [&str; 10] =
+    ["PARTITION", "GROUP", "WHERE", "WITHIN", "BATCHMODE", "EXTENDED", "ORDERED", "THROTTLE", "DEADLINE", "INTO"];
 
 /// Parses the statements of one source. After an error it goes on at the next statement.
 pub(super) fn parse(
@@ -74,8 +77,9 @@ impl Parser<'_> {
     fn stream(&mut self, is_table: bool) -> Parsed<Statement> {
         let name = self.dotted_name("the stream's name")?;
         let fields = self.parenthesised(|parser| Ok((parser.dotted_name("a field name")?, parser.field_type()?)))?;
-        let (nested_types, key) = (Vec::new(), Vec::new());
-        let mut stream = Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types, key };
+        let (nested_types, key, rates) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stream =
+            Stream { name, fields, time: None, watermark: None, deduplicate: None, nested_types, key, rates };
         if is_table {
             if self.peek().is(";") || self.peek().kind == Kind::End {
                 let help = "name its key, as in `CREATE TABLE t (id STRING) KEY id`; Esper's tables are not supported";
@@ -93,10 +97,48 @@ impl Parser<'_> {
                 stream.watermark = Some(self.duration()?.0);
             } else if !is_table && stream.deduplicate.is_none() && self.eat("DEDUPLICATE") {
                 stream.deduplicate = Some(self.by_list("a field name")?);
+            } else if self.eat("RATE") {
+                stream.rates.push(self.rate()?);
             } else {
                 return Ok(Statement::Stream(stream));
             }
         }
+    }
+
+    fn events(&mut self) -> Parsed<u64> {
+        const MOST: u64 = 1_000_000_000_000;
+        match self.count("a number of events")? {
+            (count @ 1..=MOST, _) => Ok(count),
+            (_, span) => fail(Diagnostic::error(span, "a number of events is from 1 to 10^12")),
+        }
+    }
+
+    /// A duration above zero, for `clause`. A unit alone is one of it.
+    fn period(&mut self, clause: &str) -> Parsed<Micros> {
+        if let Some(unit) = time::unit(self.peek().text).filter(|_| clause == "RATE") {
+            self.advance();
+            return Ok(unit);
+        }
+        match self.duration()? {
+            (0, span) => fail(Diagnostic::error(span, format!("{clause} needs a duration above zero"))),
+            (duration, _) => Ok(duration),
+        }
+    }
+
+    fn rate(&mut self) -> Parsed<Rate> {
+        let count = self.events()?;
+        self.expect("PER")?;
+        let period = self.period("RATE")?;
+        let key = if self.eat("PER") { Some(self.dotted_name("a field name")?) } else { None };
+        Ok(Rate { count, period, key, burst: if self.eat("BURST") { Some(self.events()?) } else { None } })
+    }
+
+    /// `DEADLINE`, if it comes next and the query has none yet.
+    fn deadline(&mut self, query: &mut Query) -> Parsed<()> {
+        if query.deadline.is_none() && self.eat("DEADLINE") {
+            query.deadline = Some(self.period("DEADLINE")?);
+        }
+        Ok(())
     }
 
     fn timer(&mut self) -> Parsed<Statement> {
@@ -166,18 +208,23 @@ impl Parser<'_> {
         let within = if self.eat("WITHIN") { Some(self.duration()?) } else { None };
         let mut query =
             Query { name, select, partition_by, group_by, condition, within, ..Query::new(span, from, pattern) };
+        // It says nothing of the rows, so it may stand before or after any of the last clauses.
+        self.deadline(&mut query)?;
         self.modes(&mut query)?;
+        self.deadline(&mut query)?;
         if self.eat("THROTTLE") {
             query.throttle = Some(self.throttle()?);
         }
+        self.deadline(&mut query)?;
         while self.eat("INTO") {
             query.into.push(self.destination()?);
+            self.deadline(&mut query)?;
         }
         if self.peek().is_any(&CLAUSES) {
             let error = Diagnostic::error(self.peek().span, format!("`{}` is out of place", self.peek().text));
             return fail(error.help(
                 "the order is SELECT, FROM, PARTITION BY, PATTERN, GROUP BY, WHERE, WITHIN, BATCHMODE, \
-                 EXTENDED or ORDERED, THROTTLE, INTO",
+                 EXTENDED or ORDERED, THROTTLE, DEADLINE, INTO",
             ));
         }
         Ok(Statement::Query(Box::new(query)))

@@ -5,6 +5,7 @@
 //!              └── first and last times, to every worker's stages ──┘
 //! ```
 
+mod backlog;
 mod clocked;
 mod merge;
 mod outputs;
@@ -18,7 +19,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use epl_compiler::Plan;
-use epl_compiler::plan::{Output, StreamId};
+use epl_compiler::plan::{Output, Schedule, StreamId};
+use epl_compiler::time::Micros;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Concatenate;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
@@ -130,15 +132,27 @@ pub(crate) fn render<'s, T: Ordered>(
 ) -> Outputs<'s, T> {
     let scope = events.scope();
     let packets = plan.stages.iter().map(|_| Vec::new()).collect();
-    let mut wiring = Wiring { packets, matches: Vec::new(), notices: Vec::new(), savers };
+    let (matches, notices, deferred, right_of_way) = Default::default();
+    let mut wiring = Wiring { packets, matches, notices, savers, deferred, right_of_way };
     let notes = scan(events, &plan, &timeline, until, &mut wiring).broadcast();
     let clocked = Clocked { timeline, notes, until };
-    stages.into_iter().enumerate().for_each(|indexed| stage(scope, &plan, indexed, &clocked, &mut wiring));
+    // Operators get their turns in the order in which they are built.
+    let mut stages = stages.into_iter().enumerate();
+    stages.by_ref().take(plan.urgent_stages()).for_each(|indexed| stage(scope, &plan, indexed, &clocked, &mut wiring));
+    let urgent = (plan.urgent_stages() > 0).then(|| scope.concatenate(wiring.matches.clone()));
+    wiring.deferred.pop().into_iter().for_each(|events| backlog::scan(events, &plan, &mut wiring));
+    stages.for_each(|indexed| stage(scope, &plan, indexed, &clocked, &mut wiring));
     if wiring.savers.is_asked() {
         save_clock(&clocked, &mut wiring.savers);
     }
     let snapshots = wiring.savers.gather(scope, plan.clone(), began);
-    Outputs::new(&plan, scope.concatenate(wiring.matches), scope.concatenate(wiring.notices), snapshots, clocked)
+    Outputs::new(
+        &plan,
+        (scope.concatenate(wiring.matches), urgent),
+        scope.concatenate(wiring.notices),
+        snapshots,
+        clocked,
+    )
 }
 
 fn save_clock<'s, T: Ordered>(clocked: &Clocked<'s, T>, savers: &mut Savers<'s, T>) {
@@ -176,11 +190,21 @@ fn scan<'s, T: Ordered>(
     let (pace, least) = (timeline.pace.clone(), timeline.least_watermark());
     let mut builder = OperatorBuilder::new("EplScan".into(), events.scope());
     let mut input = builder.new_input(events, Pipeline);
-    let mut ports = Ports::new(&mut builder, &plan, reading_stages(&plan, plan.inputs().map(|input| input.0)), wiring);
+    let (defers, right_of_way) = (plan.schedule == Schedule::Priority, wiring.right_of_way.clone());
+    let stages = reading_stages(&plan, plan.inputs().map(|input| input.0));
+    let mut ports = Ports::new(
+        &mut builder,
+        &plan,
+        stages.into_iter().filter(|&stage| !defers || stage < plan.urgent_stages()),
+        wiring,
+    );
+    let mut backlog = defers.then(|| Port::wired(&mut builder, &mut wiring.deferred));
     let (mut note_port, notes) = Port::new(&mut builder);
     builder.build(move |mut capabilities| {
         let (mut outbox, mut for_notes) = (Outbox::default(), capabilities.pop());
+        outbox.deferred = defers.then(Vec::new);
         move |frontiers| {
+            right_of_way.claim();
             input.for_each(|stamp, batches| {
                 let Some(time) = stamp.least() else { return };
                 let usable = (pace.watermark(time).map_or(least, |watermark| watermark.max(least)), until.latest());
@@ -190,6 +214,10 @@ fn scan<'s, T: Ordered>(
                 let capability = |port| stamp.delayed(time, port);
                 note_port.give(seen, &capability);
                 ports.flush(&mut outbox, &capability);
+                backlog
+                    .iter_mut()
+                    .zip(&mut outbox.deferred)
+                    .for_each(|(port, events)| port.give(std::mem::take(events), &capability));
             });
             if let Some(next) = frontiers[0].frontier().first() {
                 for_notes.iter_mut().for_each(|held| held.downgrade(next));
@@ -217,12 +245,20 @@ fn stage<'s, T: Ordered>(
     let mut ports = Ports::new(&mut builder, plan, reading_stages(plan, written).split_off(&(index + 1)), wiring);
     let (mut share_port, mut stash) = (wiring.savers.port(&mut builder), Stash::new());
     let (mut outbox, plan, peers, mut has_told) = (Outbox::default(), plan.clone(), scope.peers(), false);
+    let (is_urgent, mut right_of_way) = (index < plan.urgent_stages(), wiring.right_of_way.clone());
+    let stands_back = plan.schedule == Schedule::Priority && !is_urgent;
     let fits = move |packet: &Packet| {
         let feed = plan.feeds.get(packet.feed).filter(|feed| plan.nodes[feed.node].stage == index);
         let has_layout = || packet.events.is_empty() || packet.events.has_layout(plan.feed_types(packet.feed));
         packet.feed == STOP || feed.is_some() && has_layout()
     };
     clocked.build_with_clock(builder, move |turn, clock, reading| {
+        if is_urgent {
+            right_of_way.claim();
+        } else if stands_back && right_of_way.gives_way() {
+            // Its capabilities stay where they are.
+            return Some(Micros::MIN);
+        }
         input.for_each(|stamp, parcel| stash.add(stamp.least(), parcel.open(&fits)));
         stash.take(turn).for_each(|packet| match packet {
             Ok(Packet { feed: STOP, .. }) => stage.stop(),

@@ -28,6 +28,9 @@ pub struct Outputs<'s, T: Ordered> {
     /// The rows of the printed queries, as column batches. Each query's are in event order on each worker. A batch's
     /// timestamp is no later than that of any of its rows.
     pub matches: StreamVec<'s, T, Matches>,
+    /// If some queries have a `DEADLINE`, the part of `matches` that they and the queries that feed them make. Its
+    /// frontier does not wait for the others.
+    pub urgent: Option<StreamVec<'s, T, Matches>>,
     /// The events and rows that the plan's own operators dropped and, at the end, counts.
     pub notices: StreamVec<'s, T, Notice>,
     /// If there is a stream of [`Request`](crate::Request)s, a snapshot for each and one at the end, on worker 0.
@@ -45,13 +48,13 @@ pub struct Outputs<'s, T: Ordered> {
 impl<'s, T: Ordered> Outputs<'s, T> {
     pub(super) fn new(
         plan: &Arc<Plan>,
-        matches: StreamVec<'s, T, Matches>,
+        (matches, urgent): (StreamVec<'s, T, Matches>, Option<StreamVec<'s, T, Matches>>),
         notices: StreamVec<'s, T, Notice>,
         snapshots: StreamVec<'s, T, Taken<T>>,
         clocked: Clocked<'s, T>,
     ) -> Self {
         let (plan, merger) = (plan.clone(), Merger(clocked));
-        Self { matches, notices, snapshots, merger, plan, shared: None, failures: Vec::new(), late: Vec::new() }
+        Self { matches, urgent, notices, snapshots, merger, plan, shared: None, failures: Vec::new(), late: Vec::new() }
     }
 
     /// The rows of `query`, in event order on each worker.
@@ -63,7 +66,10 @@ impl<'s, T: Ordered> Outputs<'s, T> {
     /// that moved the watermark past its end or, if closing the input fired it, the last frontier before that.
     pub fn rows<R: DeserializeOwned + 'static>(&mut self, query: &str) -> Result<StreamVec<'s, T, R>, Error> {
         let (decoder, pace) = (Decoder::new::<R>(&self.plan, query)?, self.merger.0.timeline.pace.clone());
-        let matches = self.shared.get_or_insert_with(|| self.matches.clone().map(Rc::new)).clone();
+        let matches = match self.urgent.clone().filter(|_| self.plan.queries[decoder.query].deadline.is_some()) {
+            Some(urgent) => urgent.map(Rc::new),
+            None => self.shared.get_or_insert_with(|| self.matches.clone().map(Rc::new)).clone(),
+        };
         let mut builder = OperatorBuilder::new(format!("EplRows({query})"), matches.scope());
         let mut input = builder.new_input(matches, Pipeline);
         builder.set_notify_for(0, FrontierInterest::Never);

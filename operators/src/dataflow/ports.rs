@@ -10,11 +10,12 @@ use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Stream, StreamVec};
 
+use super::backlog::RightOfWay;
 use super::wire::Parcel;
 use super::{Ordered, Savers};
 use crate::data::Batch;
 use crate::notice::Notice;
-use crate::stage::{Matches, Outbox, Packet};
+use crate::stage::{Events, Matches, Outbox, Packet};
 
 /// One output of an operator. Its methods take a function that gives a capability for the output with some number.
 pub(crate) struct Port<T: Ordered, C: Container> {
@@ -67,6 +68,9 @@ pub(super) struct Wiring<'s, T: Ordered> {
     pub matches: Vec<StreamVec<'s, T, Matches>>,
     pub notices: Vec<StreamVec<'s, T, Notice>>,
     pub savers: Savers<'s, T>,
+    /// The input events that have not been through the filters of the stages that are not urgent.
+    pub deferred: Vec<StreamVec<'s, T, Events>>,
+    pub right_of_way: RightOfWay,
 }
 
 /// In place of a packet's feed: its sender has stopped, so the stage that gets it must stop too.

@@ -115,7 +115,7 @@ fn check_revisable(plan: &Plan, node: &Node) -> Result<(), Error> {
     }
     let reason = match node.kernel {
         Kernel::Enrich(_) => format!("it looks up `{}`, and the past of a table is not kept", node.name),
-        _ if matches!(node.kernel, Kernel::Join(_) | Kernel::Suppress(_)) => return Ok(()),
+        _ if matches!(node.kernel, Kernel::Join(_) | Kernel::Suppress(_) | Kernel::Meter(_)) => return Ok(()),
         _ => "only SODSQL patterns are known to give the same rows when they are run again".into(),
     };
     Err(Error::new(format_args!("the query `{}` cannot be revised: {reason}", query.name)))

@@ -7,6 +7,7 @@ mod enrich;
 mod gauge;
 pub(crate) mod index;
 mod join;
+mod meter;
 mod reactor;
 mod suppress;
 
@@ -66,6 +67,11 @@ pub(crate) trait Kernel: Size {
     /// Returns them with the time reached, which is short of `until` if there were many.
     fn run(&mut self, until: Micros, context: &mut Context<'_>) -> (Batch, Micros);
 
+    /// How many events of the feed `input` it keeps for later matches.
+    fn held(&self, _input: usize) -> usize {
+        0
+    }
+
     /// The next time at which it has something to do without further events.
     fn next_due(&self) -> Option<Micros>;
 
@@ -96,6 +102,7 @@ pub(crate) fn new(plan: &Plan, node: NodeId) -> Box<dyn Kernel> {
         plan::Kernel::Reactor(reactor) => {
             Box::new(reactor::Reactor::new(Arc::new(reactor.clone()), plan.nodes[node].feeds.len()))
         }
+        plan::Kernel::Meter(rate) => Box::new(meter::Meter::new(rate.clone())),
         plan::Kernel::Enrich(enrich) => Box::new(enrich::Enrich::new(enrich.clone())),
         plan::Kernel::Suppress(suppress) => Box::new(suppress::Suppress::new(suppress.clone())),
     }

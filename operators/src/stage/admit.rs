@@ -28,6 +28,12 @@ impl Events {
         Self { stream, batch: Arc::new(batch) }
     }
 
+    /// Feeds events that have been admitted to the readers that are not urgent.
+    pub(crate) fn send_deferred(&self, plan: &Plan, worker: Worker, outbox: &mut Outbox) {
+        let sender = Sender { worker, stage: None, skipped: None, urgent: Some(false) };
+        self.stream.into_iter().for_each(|stream| outbox.send(plan, stream, &self.batch, sender));
+    }
+
     /// Feeds the events that end from `watermark` to `latest` to their readers, and rejects the earlier ones.
     pub(crate) fn admit(
         &self,
@@ -65,7 +71,11 @@ impl Events {
                 Cow::Owned(sound.take(&Rows::Picked(&positions(sound.end_times().iter().map(|&end| end <= latest)))));
         }
         if let Some(id) = self.stream.filter(|_| stream.flatten().is_some()) {
-            outbox.send(plan, id, &events, Sender { worker, stage: None, skipped: None });
+            let urgent = outbox.deferred.is_some().then_some(true);
+            outbox.send(plan, id, &events, Sender { worker, stage: None, skipped: None, urgent });
+            if let Some(deferred) = &mut outbox.deferred {
+                deferred.push(if let Cow::Owned(sound) = events { Self::new(Some(id), sound) } else { self.clone() });
+            }
         }
         // A table is usually filled long before the first event, and must not start the timers then.
         Some(if stream.flatten().is_some_and(Stream::is_table) { Seen { first: Micros::MAX, ..seen } } else { seen })

@@ -22,6 +22,10 @@ impl Agenda {
         self.due[group].is_some()
     }
 
+    pub fn awake(&self) -> impl Iterator<Item = usize> {
+        self.awake.iter().copied()
+    }
+
     /// The first group from `first` on that is awake.
     pub fn next_awake(&self, first: usize) -> Option<usize> {
         self.awake.range(first..).next().copied()

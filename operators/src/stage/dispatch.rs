@@ -22,6 +22,14 @@ pub(crate) struct Sender {
     pub stage: Option<usize>,
     /// A node that has read the events already.
     pub skipped: Option<NodeId>,
+    /// If set, only the urgent nodes get the events, or only the others.
+    pub urgent: Option<bool>,
+}
+
+impl Sender {
+    fn serves(self, plan: &Plan, feed: FeedId) -> bool {
+        self.urgent.is_none_or(|urgent| urgent == plan.is_urgent(plan.feeds[feed].node))
+    }
 }
 
 /// The indexes and constants of one plan's shared scans, each built when it is first needed.
@@ -40,7 +48,7 @@ impl Outbox {
         let shared = plan.sharing.scans.get(&stream);
         for &id in shared.map_or(&plan.streams[stream].readers, |scan| &scan.unshared) {
             let feed = &plan.feeds[id];
-            if Some(feed.node) != sender.skipped {
+            if Some(feed.node) != sender.skipped && sender.serves(plan, id) {
                 let rows = Scan { events, node: feed.node, rejections: &mut self.rejections }.filter(&feed.filter);
                 self.send_rows(plan, (id, feed), events, rows.as_deref(), sender);
             }
@@ -48,7 +56,7 @@ impl Outbox {
         if shared.is_none() {
             return;
         }
-        for (id, (rows, variants)) in self.select(plan, stream, events) {
+        for (id, (rows, variants)) in self.select(plan, stream, events, sender) {
             let feed = &plan.feeds[id];
             if !plan.sharing.families.contains_key(&feed.node) {
                 self.send_rows(plan, (id, feed), events, Some(&rows), sender);
@@ -88,7 +96,13 @@ impl Outbox {
     }
 
     /// For each feed that a selector finds any for, the rows of its events, in order, and their variants.
-    fn select(&mut self, plan: &Plan, stream: StreamId, events: &Batch) -> BTreeMap<FeedId, (Vec<u32>, Vec<u32>)> {
+    fn select(
+        &mut self,
+        plan: &Plan,
+        stream: StreamId,
+        events: &Batch,
+        sender: Sender,
+    ) -> BTreeMap<FeedId, (Vec<u32>, Vec<u32>)> {
         let plans = &plan.sharing.scans[&stream].selectors;
         let selectors = self.dispatcher.selectors.entry(stream).or_insert_with(|| Selectors::new(plans));
         let mut by_feed: BTreeMap<FeedId, (Vec<u32>, Vec<u32>)> = BTreeMap::new();
@@ -97,9 +111,15 @@ impl Outbox {
             picked.0.extend_from_slice(rows);
             picked.1.extend_from_slice(variants);
         };
-        selectors.run(plans, events, pass, |row, member, cause| {
-            reject(plan, (member.feed, member.variant), events, row, cause, &mut self.rejections);
-        });
+        selectors.run(
+            plans,
+            events,
+            |feed| sender.serves(plan, feed),
+            pass,
+            |row, member, cause| {
+                reject(plan, (member.feed, member.variant), events, row, cause, &mut self.rejections);
+            },
+        );
         for (rows, variants) in by_feed.values_mut().filter(|(rows, _)| !rows.is_sorted()) {
             let mut order: Vec<u32> = (0..rows.len() as u32).collect();
             order.sort_by_key(|&at| rows[at as usize]);

@@ -61,7 +61,16 @@ impl Counts {
                 Output::Insert(_) => None,
             });
             let events = counts.events + self.common_events;
-            Tally { node, worker: whole.worker, events, printed: printed.collect(), ..counts.clone() }
+            let (searched, most_held) = if node == whole.node { (whole.searched, whole.most_held) } else { (0, 0) };
+            Tally {
+                node,
+                worker: whole.worker,
+                events,
+                searched,
+                most_held,
+                printed: printed.collect(),
+                ..counts.clone()
+            }
         };
         let variants = family.variants.iter().zip(&self.variants);
         variants.flat_map(|(nodes, counts)| nodes.iter().map(move |&node| of_node(node, counts))).collect()

@@ -11,6 +11,7 @@ mod dispatch;
 mod family;
 mod insert;
 mod node;
+mod priority;
 mod reorder;
 mod saved;
 mod scan;
@@ -22,7 +23,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use epl_compiler::Plan;
-use epl_compiler::plan::{FeedId, NodeId, Output, QueryId};
+use epl_compiler::plan::{FeedId, Kernel, NodeId, Output, QueryId, Schedule};
 use epl_compiler::time::Micros;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ pub use self::clock::Until;
 pub(crate) use self::clock::{Clock, Reading, Seen};
 use self::dispatch::{Dispatcher, Sender};
 use self::node::Node;
+use self::priority::Priorities;
 pub(crate) use self::reorder::Reorder;
 pub(crate) use self::share::{project, share};
 use crate::data::Batch;
@@ -76,6 +78,9 @@ pub(crate) struct Outbox {
     pub rejections: Vec<Rejection>,
     tallies: Vec<Tally>,
     overflows: Vec<Rejection>,
+    over_rate: Vec<NodeId>,
+    /// If set, input events go at once only to urgent nodes, and are left here for the others.
+    pub deferred: Option<Vec<Events>>,
     /// Events for the feeds of the stage that made them.
     local: Vec<(FeedId, Batch)>,
     dispatcher: Dispatcher,
@@ -85,7 +90,10 @@ impl Outbox {
     pub fn take_notices(&mut self) -> Vec<Notice> {
         let (rejections, overflows) = (self.rejections.drain(..), self.overflows.drain(..));
         let faults = rejections.map(Notice::Rejected).chain(overflows.map(Notice::Stopped));
-        faults.chain(self.tallies.drain(..).map(Notice::Tally)).collect()
+        faults
+            .chain(self.over_rate.drain(..).map(Notice::OverRate))
+            .chain(self.tallies.drain(..).map(Notice::Tally))
+            .collect()
     }
 }
 
@@ -116,6 +124,7 @@ pub(crate) struct Stage {
     /// The group of the node that runs each of the plan's, and its position.
     seats: HashMap<NodeId, (usize, usize)>,
     agenda: Agenda,
+    priorities: Option<Priorities>,
     /// Every node has made its rows before this, although the cursor of one that sleeps may not say so.
     reached: Micros,
     /// Set when the run has begun.
@@ -153,6 +162,7 @@ impl Stage {
             groups,
             seats,
             agenda,
+            priorities: None,
             reached: BEGINNING,
             first_event: None,
             earlier_counts: HashMap::default(),
@@ -198,30 +208,44 @@ impl Stage {
         }
         self.start(reading.first_event);
         let (horizon, mut spent) = (reading.horizon, 0);
+        if plan.schedule == Schedule::Priority {
+            let mut priorities = self.priorities.take().unwrap_or_else(|| Priorities::new(self));
+            priorities.run(self, horizon, run, outbox);
+            self.priorities = Some(priorities);
+            return if self.has_stopped { horizon } else { self.reached.min(horizon) };
+        }
         self.agenda.wake_before(horizon);
         while self.reached < horizon && spent < FUEL {
             // A group's writers come before it, so one that sleeps is as far as the slowest group passed so far.
             let (mut bounds, mut next) = (Bounds { horizon, sleepers: horizon }, 0);
             while let Some(group) = self.agenda.next_awake(next) {
-                let members = self.groups[group].clone();
-                // A cycle with nothing in it jumps to its next work, rather than going round once for each delay.
-                let next_work = |node: &Node| node.next_work().min(self.limit(node, Some(group), bounds));
-                let quiet_until = self.nodes[members.clone()].iter().map(next_work).fold(horizon, Micros::min);
-                self.nodes[members.clone()].iter_mut().for_each(|node| node.skip_to(quiet_until));
-                spent += members.clone().map(|position| self.step(position, bounds, run, outbox)).sum::<u64>();
-                if self.heed_limit(outbox) {
-                    return horizon;
-                }
-                let nodes = self.nodes[members].iter();
-                let cursor = nodes.clone().map(|node| node.cursor).fold(horizon, Micros::min);
-                if cursor == horizon {
-                    self.agenda.sleep(group, nodes.map(Node::next_work).fold(Micros::MAX, Micros::min));
-                }
-                (bounds.sleepers, next) = (bounds.sleepers.min(cursor), group + 1);
+                let Some(cost) = self.visit(group, &mut bounds, run, outbox) else { return horizon };
+                (spent, next) = (spent + cost, group + 1);
             }
             self.reached = self.reached.max(bounds.sleepers);
         }
         self.reached.min(horizon)
+    }
+
+    /// Gives each node of `group` a step. Returns the fuel spent, unless the stage has had to stop.
+    fn visit(&mut self, group: usize, bounds: &mut Bounds, run: Run<'_>, outbox: &mut Outbox) -> Option<u64> {
+        let horizon = bounds.horizon;
+        let members = self.groups[group].clone();
+        // A cycle with nothing in it jumps to its next work, rather than going round once for each delay.
+        let next_work = |node: &Node| node.next_work().min(self.limit(node, Some(group), *bounds));
+        let quiet_until = self.nodes[members.clone()].iter().map(next_work).fold(horizon, Micros::min);
+        self.nodes[members.clone()].iter_mut().for_each(|node| node.skip_to(quiet_until));
+        let spent = members.clone().map(|position| self.step(position, *bounds, run, outbox)).sum::<u64>();
+        if self.heed_limit(outbox) {
+            return None;
+        }
+        let nodes = self.nodes[members].iter();
+        let cursor = nodes.clone().map(|node| node.cursor).fold(horizon, Micros::min);
+        if cursor == horizon {
+            self.agenda.sleep(group, nodes.map(Node::next_work).fold(Micros::MAX, Micros::min));
+        }
+        bounds.sleepers = bounds.sleepers.min(cursor);
+        Some(spent)
     }
 
     /// The time before which no more events will reach `node`, leaving aside the writers in the group `ignored`.
@@ -244,7 +268,9 @@ impl Stage {
             return 0;
         }
         let (id, work_before) = (node.id, node.tally.events + node.tally.rows);
+        let kept_rate = matches!(run.plan.nodes[id].kernel, Kernel::Meter(_)) && node.tally.rows == node.tally.events;
         let rows = node.step(limit, run, &mut outbox.rejections);
+        outbox.over_rate.extend((kept_rate && node.tally.rows < node.tally.events).then_some(id));
         let spent = STEP_COST + node.tally.events + node.tally.rows - work_before;
         if node.is_too_large() {
             self.too_large = Some(position);
@@ -289,8 +315,12 @@ impl Stage {
                 }
             }
             let events = insert::events(insert, &rows, id, &mut outbox.rejections);
-            let sender =
-                Sender { worker: run.worker, stage: Some(self.index), skipped: insert.delay.is_none().then_some(id) };
+            let sender = Sender {
+                worker: run.worker,
+                stage: Some(self.index),
+                skipped: insert.delay.is_none().then_some(id),
+                urgent: None,
+            };
             outbox.send(run.plan, insert.stream, &events, sender);
             outbox.local.drain(..).for_each(|(feed, events)| self.enqueue(feed, events));
         }

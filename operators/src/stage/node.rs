@@ -32,7 +32,9 @@ pub(super) struct Node {
     tickers: Vec<(usize, Ticker)>,
     /// The feeds of which every match needs an event, and how far from such an event a tick can be in a match.
     required: Option<(Vec<usize>, Micros)>,
-    /// The end of the latest event of those feeds.
+    /// See [`operands`].
+    operands: Vec<usize>,
+    /// The end of the latest event of the required feeds.
     last_required: Micros,
     /// The end of the latest event of any feed, ticks apart.
     last_event: Micros,
@@ -52,7 +54,29 @@ pub(super) struct Node {
     pub directed: Vec<(usize, Batch)>,
 }
 
+/// The feed of each operand that a row of `node` needs an event of. Of several branches, the shortest counts.
+pub(super) fn operands(plan: &Plan, node: NodeId) -> Vec<usize> {
+    let searches = kernel::join_of(plan, node).into_iter().flat_map(|join| &join.searches);
+    let is_event = |&input: &usize| plan.streams[plan.feeds[plan.nodes[node].feeds[input]].stream].ticks.is_none();
+    let inputs = |search: &plan::Search| -> Vec<usize> {
+        let lists = search.steps.iter().filter_map(|step| match step {
+            plan::Step::Collect(collect) if !collect.cardinality.accepts(0) => Some(collect.lookup.alias),
+            _ => None,
+        });
+        search.plain.iter().copied().chain(lists).filter_map(|alias| search.tables[alias]).filter(is_event).collect()
+    };
+    searches.map(inputs).min_by_key(Vec::len).unwrap_or_default()
+}
+
 impl Node {
+    /// How many operands it has, and how many of those have an event in its kernel, or waiting before `horizon`.
+    pub fn operands_held(&self, horizon: Micros) -> (usize, usize) {
+        let has_event = |&&input: &&usize| {
+            self.kernel.held(input) > 0 || self.queues[input].earliest().is_some_and(|time| time < horizon)
+        };
+        (self.operands.len(), self.operands.iter().filter(has_event).count())
+    }
+
     pub fn new(plan: &Plan, id: NodeId, worker: Worker) -> Self {
         let required = match &plan.nodes[id].kernel {
             plan::Kernel::Join(join) => {
@@ -74,6 +98,7 @@ impl Node {
             queues: plan.nodes[id].feeds.iter().map(|_| Reorder::default()).collect(),
             tickers: Vec::new(),
             required,
+            operands: operands(plan, id),
             last_required: BEGINNING,
             last_event: BEGINNING,
             loaded: BEGINNING,
@@ -196,7 +221,8 @@ impl Node {
             let (kernel, mut context) = self.context(run, rejections);
             kernel.load(input, events, &mut context);
         }
-        self.loaded = until;
+        let held: usize = (0..self.queues.len()).map(|input| self.kernel.held(input)).sum();
+        (self.loaded, self.tally.most_held) = (until, self.tally.most_held.max(held as u64));
     }
 
     /// Skips the ticks that are too far from every event to be in a match, and shortens the slice to a bounded
@@ -237,6 +263,9 @@ impl Node {
         let (id, cursor, last_event) = (self.id, self.cursor, self.last_event);
         let (kernel, mut context) = self.context(run, &mut rejections);
         kernel.count_pending(&mut context);
+        if matches!(run.plan.nodes[id].kernel, plan::Kernel::Suppress(_)) {
+            context.tally.add_pending(contents[0].len(), contents[0].end_times().last().copied());
+        }
         let Some(join) = kernel::join_of(run.plan, id) else { return };
         let is_trigger = |input: usize| join.searches.iter().any(|search| search.tables[search.trigger] == Some(input));
         for (input, waiting) in contents.iter().enumerate().filter(|(input, _)| is_trigger(*input)) {

@@ -49,11 +49,12 @@ impl Selectors {
     }
 
     /// Calls `pass` with the rows that pass and their variants, some of one feed at a time, and `fail` with the row,
-    /// member and cause of each error.
+    /// member and cause of each error. It leaves out the selectors whose feeds are not served.
     pub fn run(
         &self,
         plans: &[plan::Selector],
         events: &Batch,
+        is_served: impl Fn(FeedId) -> bool,
         mut pass: impl FnMut(FeedId, &[u32], &[u32]),
         mut fail: impl FnMut(u32, &plan::Member, String),
     ) {
@@ -70,9 +71,11 @@ impl Selectors {
             }
             slots
         };
-        let slots: Vec<Vec<u32>> = self.dictionaries.iter().map(look_up).collect();
-        for (selector, plan) in self.selectors.iter().zip(plans) {
-            selector.candidates(plan, events, &slots[selector.dictionary], |picks| {
+        let mut slots: Vec<Option<Vec<u32>>> = vec![None; self.dictionaries.len()];
+        for (selector, plan) in self.selectors.iter().zip(plans).filter(|(_, plan)| is_served(plan.members[0].feed)) {
+            let slots =
+                slots[selector.dictionary].get_or_insert_with(|| look_up(&self.dictionaries[selector.dictionary]));
+            selector.candidates(plan, events, slots, |picks| {
                 let Picks { rows, members } = selector.test(plan, events, picks, &mut fail);
                 let feed = |member: &u32| selector.only_feed.unwrap_or_else(|| plan.members[*member as usize].feed);
                 let (variants, mut first) = (gather(&selector.variants, &members), 0);

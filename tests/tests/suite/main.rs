@@ -15,6 +15,7 @@ mod mutation;
 mod output;
 mod plans;
 mod random;
+mod realtime;
 mod resume;
 mod sharing;
 mod traps;

@@ -60,6 +60,7 @@ fn drive(case: &Case, advances: u32, restarts: u32, rng: &mut Rng) -> (Vec<serde
     let (rows, notices) = driver.finish();
     let pending = |notice| match notice {
         Notice::Tally(tally) => tally.pending_timeouts,
+        Notice::OverRate(_) => unreachable!("no stream has a rate"),
         Notice::Rejected(rejection) | Notice::Stopped(rejection) => panic!("{}: {rejection:?}", case.name),
     };
     (rows, notices.into_iter().map(pending).collect())

@@ -60,6 +60,14 @@ pub fn events(rng: &mut Rng) -> Vec<Value> {
     (0..250).map(event).collect()
 }
 
+/// The text of `notice`, without the counts of searching and holding, which sharing is there to lower.
+fn without_effort(mut notice: Notice) -> String {
+    if let Notice::Tally(tally) = &mut notice {
+        (tally.searched, tally.most_held) = (0, 0);
+    }
+    format!("{notice:?}")
+}
+
 /// Each query's rows, in order, and all the notices.
 fn run(plan: Arc<Plan>, events: &[Value], restarts: bool) -> (BTreeMap<usize, String>, Vec<String>) {
     let (mut engine, mut rows, mut notices) =
@@ -70,7 +78,7 @@ fn run(plan: Arc<Plan>, events: &[Value], restarts: bool) -> (BTreeMap<usize, St
             let text: &mut String = rows.entry(matches.query).or_default();
             text.extend(format.format(&matches).iter().map(String::from_utf8_lossy));
         }
-        notices.extend(engine.take_notices().iter().map(|notice: &Notice| format!("{notice:?}")));
+        notices.extend(engine.take_notices().into_iter().map(without_effort));
     };
     for (line, event) in events.iter().enumerate() {
         engine.push(&to_events(&plan, event, line as u64));

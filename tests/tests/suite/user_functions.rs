@@ -43,7 +43,7 @@ fn run(program: &str) -> (Json, Vec<String>) {
         Notice::Rejected(rejection) | Notice::Stopped(rejection) => {
             Some(format!("{}: {}", rejection.position?.line(), rejection.cause))
         }
-        Notice::Tally(_) => None,
+        Notice::Tally(_) | Notice::OverRate(_) => None,
     };
     (
         rows.iter().map(|row| row["x"].clone()).collect(),

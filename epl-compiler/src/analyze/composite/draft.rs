@@ -52,6 +52,11 @@ impl Draft<'_> {
         // With one alias a bare name is its field, which it would no longer be among the added ones.
         if let [alias] = &query.from.clone()[..] {
             query.name_columns(context.sources);
+            let columns = query.column_names(context.sources);
+            let keys = query.throttle.iter_mut().flat_map(|throttle| &mut throttle.by);
+            for key in keys.filter(|key| !key.text.contains('.') && !columns.contains(&key.text)) {
+                key.text = format!("{}.{}", alias.name.text, key.text);
+            }
             for expr in query.expressions() {
                 expr.rewrite_paths(&mut |path| {
                     if path.len() == 1 && path[0].text != alias.name.text && !context.is_table(&path[0].text) {

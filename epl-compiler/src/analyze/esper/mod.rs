@@ -74,6 +74,8 @@ pub(super) fn bind(
         added: Default::default(),
         times: Default::default(),
         part: None,
+        deadline: None,
+        figure: None,
         name: wires.name.clone(),
         definition: 0,
         aliases: wires.reads.iter().map(|&stream| (String::new(), stream)).collect(),

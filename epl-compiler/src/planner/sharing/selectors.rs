@@ -55,7 +55,9 @@ pub(super) fn find(plan: &Plan, families: &BTreeMap<NodeId, Family>) -> BTreeMap
                 None => filters.push(Filter::new(conditions, feed, None)),
             }
         }
-        for mut alike in group(filters, |filter| format!("{:?}", filter.template)) {
+        for mut alike in group(filters, |filter| {
+            (plan.is_urgent(plan.feeds[filter.member.feed].node), format!("{:?}", filter.template))
+        }) {
             let Template { key, range, .. } = &alike[0].template;
             if alike.len() < FEWEST || (key.is_empty() && range.is_none()) {
                 scan.unshared.extend(alike.extract_if(.., |filter| !filter.is_tagged).map(|filter| filter.member.feed));

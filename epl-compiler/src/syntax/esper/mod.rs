@@ -137,6 +137,7 @@ impl Parser<'_> {
         ])?;
         let nested_types = std::mem::take(&mut self.nested_types);
         Ok(Statement::Stream(Stream {
+            rates: Vec::new(),
             name,
             fields,
             time: None,

@@ -75,6 +75,7 @@ struct Findings {
     /// The search, the trigger's row and the number of ties.
     ties: Vec<(usize, u32, u32)>,
     tried: usize,
+    searched: u64,
 }
 
 impl Findings {
@@ -99,9 +100,11 @@ impl Findings {
             tried: 0,
             failures: Vec::new(),
             ties: Vec::new(),
+            searched: 0,
         };
         let result = action(&mut searcher);
         self.tried += searcher.tried;
+        self.searched += searcher.searched;
         self.ties.extend(searcher.ties.into_iter().map(|(row, count)| (index, row, count)));
         if !searcher.failures.is_empty() {
             self.failures.push((index, searcher.failures));
@@ -233,6 +236,7 @@ impl Join {
     }
 
     fn report(&self, findings: Findings, context: &mut Context<'_>) {
+        context.tally.searched += findings.searched;
         for (index, row, count) in findings.ties {
             context.tally_of(self.variant(index, row)).count_trap(Trap::Tie, count.into());
         }
@@ -356,6 +360,10 @@ impl Kernel for Join {
             self.expire();
         }
         (rows.sorted(), reached)
+    }
+
+    fn held(&self, input: usize) -> usize {
+        self.store.tables[input].live()
     }
 
     fn next_due(&self) -> Option<Micros> {

@@ -35,6 +35,8 @@ pub(super) struct Searcher<'a> {
     pub failures: Failures,
     /// For the rows of some triggers, how often an event was left out only because it was not later in time.
     pub ties: Vec<(u32, u32)>,
+    /// The look-ups made, and the candidates looked at.
+    pub searched: u64,
 }
 
 impl Searcher<'_> {
@@ -160,6 +162,7 @@ impl Searcher<'_> {
     }
 
     fn stretches_of(&mut self, slots: &[u32], lookup: &Lookup, partials: &Partials, floors: &[Micros]) -> Vec<Stretch> {
+        self.searched += partials.len as u64;
         let mut earliest = self.bound(&lookup.earliest, partials, Micros::max);
         earliest.iter_mut().zip(floors).for_each(|(time, &floor)| *time = floor.max(*time));
         let latest = self.bound(&lookup.latest, partials, Micros::min);
@@ -303,6 +306,7 @@ impl Searcher<'_> {
             }
             let next = first + pieces.len() - 1;
             if size > 0 {
+                self.searched += u64::from(size);
                 let (parents, rows) = spread::<NEWEST_FIRST>(index, &pieces, first, size as usize);
                 let mut longer = partials.take(&parents);
                 longer.rows[lookup.alias] = rows;

@@ -55,6 +55,11 @@ impl Table {
         Self { events: Batch::default(), base: 0, indexes, expired: 0, slots, panes }
     }
 
+    /// How many of its events have not expired.
+    pub fn live(&self) -> usize {
+        self.events.len() - self.expired
+    }
+
     pub fn load(&mut self, plan: &plan::Table, events: Batch, dictionary: &mut Dictionary) {
         let rows = match (&mut self.panes, &plan.panes) {
             (Some(panes), Some(plan)) => panes.fold(plan, &events),

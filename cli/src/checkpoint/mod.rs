@@ -21,6 +21,7 @@ pub(crate) use self::signals::Signals;
 use crate::Console;
 use crate::cluster::Cluster;
 use crate::problems::SavedProblems;
+use crate::punctuality::SavedPunctuality;
 use crate::runner::SavedIntake;
 use crate::session::require_known;
 use crate::sinks::OutputMark;
@@ -66,13 +67,7 @@ pub(crate) struct Ledger {
     pub problems: SavedProblems,
     /// The events after this were read, but not used.
     pub latest_used: Micros,
-    /// It is the last part of a checkpoint, which may end before it.
-    #[serde(deserialize_with = "or_none")]
-    pub punctuality: crate::punctuality::SavedPunctuality,
-}
-
-fn or_none<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
-    Ok(Vec::deserialize(input).unwrap_or_default())
+    pub punctuality: SavedPunctuality,
 }
 
 /// The checkpoints of a run that is being set up.

@@ -27,6 +27,9 @@ pub fn resume(
                 let copies = files.starting_with(mark.text).filter(|copy| !marks.contains_key(&copy.0));
                 match copies.min_by_key(|copy| (copy.1 != name, copy.0 != *source)) {
                     Some((number, _, is_last_line_longer)) if number == *source || is_finished => {
+                        if is_last_line_longer && files.may_have_used_last_line(number, mark)? {
+                            return fail("its last line was read as a whole row, and has grown since the checkpoint");
+                        }
                         let mut rows = mark.rows.clone();
                         // A row that was still being written is read again, whole.
                         rows.cut_at(mark.end_line - u64::from(is_last_line_longer));

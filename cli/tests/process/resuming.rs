@@ -74,6 +74,15 @@ fn a_file_may_grow_or_move_or_be_followed_by_another() {
 }
 
 #[test]
+fn half_a_line_that_passed_for_a_row_is_not_counted_again() {
+    let job = begun();
+    append(&job, "e.csv", "3,a,4");
+    assert_exits(&job.run(RUN), 0, "read 3 events");
+    append(&job, "e.csv", "5\n");
+    assert_exits(&job.run(RUN), 1, "e.csv: its last line was read as a whole row");
+}
+
+#[test]
 fn what_has_been_replaced_is_noticed_and_nothing_is_written() {
     for (name, contents, words) in [
         ("e.csv", "ts,id,n\n1,a,1\n2,b,3\n3,a,4\n", "e.csv: it has been replaced"),

@@ -13,6 +13,7 @@ use crate::Error;
 use crate::bookmark::{Bookmark, FileMark, Prefix, Reached, RowSet};
 use crate::chunker::{Chunk, ChunkPlace};
 use crate::decode::decode;
+use crate::format::Reader;
 use crate::sort::{Span, end_of};
 
 impl Opened {
@@ -65,6 +66,26 @@ impl Files {
             let found = file.text.as_ref()?.0.found.iter().find(|found| found.0 == text)?;
             Some((number, &file.source.name, found.1))
         })
+    }
+
+    /// Whether the half-written line that `mark` ends with passed for a row, and so may have been used.
+    pub(crate) fn may_have_used_last_line(&self, source: usize, mark: &FileMark) -> Result<bool, Error> {
+        let (file, line, length) = (&self.files[&source], mark.end_line - 1, mark.text.length);
+        let has_line = |place: &&ChunkPlace| (place.offset + 1..=place.offset + place.length as u64).contains(&length);
+        if !mark.rows.touches(line..line + 1, Micros::MIN) {
+            return Ok(false);
+        }
+        let Some(&place) = file.chunks.iter().filter(|place| !place.is_spooled).find(has_line) else {
+            // Half a line of JSON is never a row.
+            return Ok(matches!(file.layout.reader, Reader::Table(_)));
+        };
+        let (mut chunk, mut is_row) = (file.source.read(place).map_err(|error| file.source.error(error))?, false);
+        chunk.bytes.truncate((length - place.offset) as usize);
+        decode(&file.layout, &chunk, |row, _, _| {
+            is_row |= row.line == line;
+            false
+        });
+        Ok(is_row)
     }
 
     pub(crate) fn go_on_from(

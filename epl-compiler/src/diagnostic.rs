@@ -1,5 +1,7 @@
 //! Errors and warnings that point into a program's text.
 
+mod remarks;
+
 use std::fmt;
 use std::sync::Arc;
 

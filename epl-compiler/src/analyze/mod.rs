@@ -15,6 +15,7 @@ mod distances;
 mod esper;
 mod lineage;
 mod lookups;
+mod model;
 mod query;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) use branches::{Gap, GapKind, Shape};
 pub(crate) use catalog::Catalog;
 pub(crate) use esper::EsperQuery;
+pub(crate) use model::model;
 pub(crate) use query::{AggregateCall, Branch, Query};
 
 use crate::diagnostic::{Diagnostic, Source};

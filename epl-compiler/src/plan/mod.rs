@@ -13,7 +13,7 @@ mod explain_reactor;
 mod identity;
 mod join;
 mod notation;
-mod picture;
+pub(crate) mod picture;
 pub mod reactor;
 mod realtime;
 mod sharing;

@@ -11,12 +11,12 @@ use crate::time::format_duration;
 /// A pattern as it is written: an event, or an operator around its operands.
 #[derive(Clone, Debug)]
 pub struct Figure {
-    text: String,
+    pub(crate) text: String,
     is_event: bool,
     operands: Vec<Figure>,
 }
 
-fn symbol(cardinality: Cardinality) -> String {
+pub(crate) fn symbol(cardinality: Cardinality) -> String {
     match cardinality {
         Cardinality::Absent => "!".into(),
         Cardinality::AtLeastOne => "^+".into(),

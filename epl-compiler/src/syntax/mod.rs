@@ -3,6 +3,7 @@
 pub(crate) mod ast;
 mod composite;
 mod dialect;
+pub mod editor;
 pub(crate) mod esper;
 mod expression;
 mod lexer;
@@ -25,6 +26,11 @@ struct Reading<'a> {
     outlines: Outlines,
 }
 
+/// Whether `text` is a SODBASE model in XML.
+fn is_model(text: &str) -> bool {
+    text.trim_start_matches(lexer::is_space).starts_with('<')
+}
+
 /// Parses every source. The query texts inside a SODBASE model are appended to `sources` as files of their own.
 pub(crate) fn parse(
     sources: &mut Vec<Source>,
@@ -42,7 +48,7 @@ pub(crate) fn parse(
         return (statements, reading.outlines);
     }
     for index in 0..sources.len() {
-        if sources[index].text.trim_start_matches(lexer::is_space).starts_with('<') {
+        if is_model(&sources[index].text) {
             statements.extend(model::parse(index, sources, &mut reading, problems));
         } else {
             statements.extend(statement::parse(index, &sources[index].text, &mut reading, problems));

@@ -21,6 +21,7 @@ pub mod bounds;
 mod diagnostic;
 pub mod expr;
 mod limits;
+mod modules;
 pub mod plan;
 mod planner;
 pub mod scalar;
@@ -59,6 +60,9 @@ pub struct Options {
     pub limits: Limits,
     /// The order of work, or `None` for that of priority just if a query has a `DEADLINE`.
     pub schedule: Option<plan::Schedule>,
+    /// Whether the sources come and go one at a time. A query with no name is then named after its source, and a
+    /// source may repeat a declaration of another in the same words.
+    pub has_modules: bool,
 }
 
 /// What a look at its data found out about an input stream.
@@ -91,7 +95,11 @@ pub fn compile(text: &str) -> Result<Program, Diagnostics> {
 /// Compiles several files as one program.
 pub fn compile_with(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
     let mut problems = Vec::new();
-    let (statements, outlines) = syntax::parse(&mut sources, &options.limits, &mut problems);
+    let (mut statements, outlines) = syntax::parse(&mut sources, &options.limits, &mut problems);
+    if options.has_modules {
+        modules::drop_repeated_declarations(&mut statements, &outlines);
+        modules::name_queries(&mut statements, &sources, &outlines);
+    }
     let sources: Arc<[Source]> = sources.into();
     let check = |problems: &Vec<Diagnostic>| {
         let named = problems.iter().map(|problem| problem.clone().with_query(|span| outlines.query_name(span)));

@@ -210,6 +210,7 @@ pub(crate) fn analyze(
         query.inserts = destinations::inserts(query, wires, (&catalog, &options.limits), problems);
         // The name of a part is a digest of its meaning, whichever query spells it first.
         query.definition = if query.part.is_some() { 0 } else { outlines.definition(heading.span) };
+        query.source = outlines.given_source(heading.span);
     }
     let of_sodsql = queries.iter_mut().filter(|query| query.esper.is_none());
     of_sodsql.zip(patterns).for_each(|(query, pattern)| query.figure = Some(crate::plan::Figure::of(pattern)));

@@ -17,6 +17,7 @@ pub(crate) struct Query {
     pub name: Name,
     /// See [`plan::Query::definition`].
     pub definition: u128,
+    pub source: usize,
     /// The name and stream of each alias.
     pub aliases: Vec<(String, StreamId)>,
     /// The aliases that composite operators have added.
@@ -128,6 +129,7 @@ pub(super) fn bind(
         has_length: !shapes.iter().all(is_point) || (context.uses_event_order && !wires.writes.is_empty()),
         name: wires.name.clone(),
         definition: 0,
+        source: 0,
         aliases: syntax.from.iter().map(|alias| alias.name.text.clone()).zip(wires.reads.iter().copied()).collect(),
         added: aliases(&|alias| !syntax.from[alias].is_declared()),
         times: aliases(&|alias| matches!(syntax.from[alias].clock, Some(Clock::Time(_)))),

@@ -251,6 +251,9 @@ pub struct Query {
     /// A digest of its words, and of those of the functions and the context that it uses.
     #[serde(skip)]
     pub definition: u128,
+    /// The position of its source among those that were compiled.
+    #[serde(skip)]
+    pub source: usize,
     /// If the program does not name it, the pattern that it matches for composite operators of other queries.
     pub part: Option<String>,
     /// How long after its last event a row may appear.

@@ -61,6 +61,7 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
             needs_span: query.within.filter(|_| needs_span && is_live[id] && query.part.is_none()),
             is_printed: is_printed(&query),
             definition: query.definition,
+            source: query.source,
             part: query.part.clone(),
             deadline: query.deadline,
             figure: query.figure.take(),
@@ -84,7 +85,7 @@ pub(crate) fn plan(program: Program, options: &Options, problems: &mut Vec<Diagn
     plan.schedule = options.schedule.unwrap_or(if has_deadline { Schedule::Priority } else { Schedule::Arrival });
     stages::assign(&mut plan, &key_columns);
     inputs::keep_read_fields(&mut plan, &catalog, options, problems);
-    (plan.sharing, plan.limits) = (sharing::plan(&plan, &|_| None), options.limits);
+    (plan.sharing, plan.limits) = (sharing::plan(&plan, &|_| Default::default()), options.limits);
     plan
 }
 

@@ -49,7 +49,9 @@ pub(crate) fn parse(
     }
     for index in 0..sources.len() {
         if is_model(&sources[index].text) {
+            let known = sources.len();
             statements.extend(model::parse(index, sources, &mut reading, problems));
+            reading.outlines.inside.extend((known..sources.len()).map(|inner| (inner, index)));
         } else {
             statements.extend(statement::parse(index, &sources[index].text, &mut reading, problems));
         }

@@ -23,6 +23,8 @@ pub(crate) struct Outlines {
     by_source: HashMap<usize, Vec<usize>>,
     /// The functions and contexts, by the last part of their names in lower case.
     definitions: HashMap<String, Vec<usize>>,
+    /// For each source that is a text inside a model, the source of that model.
+    pub(super) inside: HashMap<usize, usize>,
 }
 
 /// The parts of the dotted name that `tokens` start with.
@@ -68,6 +70,16 @@ impl Outlines {
         let of_source = self.by_source.get(&span.source)?;
         let after = of_source.partition_point(|&at| self.all[at].span.start <= span.start);
         Some(&self.all[of_source[after.checked_sub(1)?]])
+    }
+
+    /// Which of the sources that the compiler was given has `span`.
+    pub fn given_source(&self, span: Span) -> usize {
+        self.inside.get(&span.source).copied().unwrap_or(span.source)
+    }
+
+    /// A digest of the statement at `span` alone.
+    pub fn words(&self, span: Span) -> Option<u128> {
+        Some(self.around(span)?.digest)
     }
 
     /// The name that the query at `span` is given in the text.

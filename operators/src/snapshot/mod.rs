@@ -13,6 +13,7 @@ mod labels;
 mod records;
 mod resume;
 mod seal;
+mod sizes;
 
 use std::sync::Arc;
 

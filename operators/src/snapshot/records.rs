@@ -43,6 +43,12 @@ pub(crate) struct Record {
     body: Vec<u8>,
 }
 
+impl Record {
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+}
+
 /// The events that one row of a table of panes stands for.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SavedPane {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use epl_compiler::Plan;
-use epl_compiler::plan::{Field, Kernel, NodeId, StreamId};
+use epl_compiler::plan::{Family, Field, Kernel, NodeId, StreamId};
 use epl_compiler::time::Micros;
 
 use super::labels::{FeedLabel, HolderLabel};
@@ -71,12 +71,24 @@ fn origin(label: &Label, kernel: &Kernel, (node, saved): (usize, &Label)) -> Ori
     }
 }
 
+/// The horizon from which a join that began at `began` holds the same input as if it had begun with the run.
+fn settles_at(plan: &Plan, node: NodeId, began: Micros) -> Option<Micros> {
+    let Kernel::Join(join) = &plan.nodes[node].kernel else { return None };
+    Some(began + join.tables.iter().map(|table| table.retention).chain(join.span).max().unwrap_or(0) + 2)
+}
+
+fn has_settled(plan: &Plan, node: NodeId, began: Micros, horizon: Micros) -> bool {
+    settles_at(plan, node, began).is_some_and(|time| time <= horizon)
+}
+
 /// Whether a node that began at `began` has by now forgotten all that it would have known had it begun with the run.
 fn has_caught_up(plan: &Plan, node: NodeId, began: Micros, horizon: Micros) -> bool {
     let Kernel::Join(join) = &plan.nodes[node].kernel else { return false };
-    let memory = join.tables.iter().map(|table| table.retention).chain(join.span).max().unwrap_or(0);
     let mut streams = plan.nodes[node].feeds.iter().map(|&feed| &plan.streams[plan.feeds[feed].stream]);
-    !join.is_batchmode && !join.is_stateful && began + memory + 1 < horizon && streams.all(|stream| !stream.is_written)
+    !join.is_batchmode
+        && !join.is_stateful
+        && has_settled(plan, node, began, horizon)
+        && streams.all(|stream| !stream.is_written)
 }
 
 pub(crate) fn field_labels(fields: &[Field]) -> Vec<String> {
@@ -153,7 +165,9 @@ impl Resume {
         let gone = unclaimed.into_iter().filter(|((_, role), left)| role == "query" && !left.is_empty());
         (resume.removed, resume.unordered) = (gone.map(|gone| gone.0.0).collect(), unordered);
         resume.carry_counts(&share.counts, &heirs, &kept.into_iter().collect());
-        if let Cow::Owned(apart) = plan.with_cohorts(|node, at| resume.began.get(&(node, at)).copied()) {
+        let began = |node, at| resume.began.get(&(node, at)).copied();
+        let is_settled = |node| began(node, 0).is_some_and(|began| has_settled(plan, node, began, horizon));
+        if let Cow::Owned(apart) = plan.with_cohorts(began, is_settled) {
             // A scope that has been split has the registers that it had.
             for (id, origins) in resume.origins.iter_mut().enumerate() {
                 let (Kernel::Reactor(whole), Kernel::Reactor(split)) =
@@ -241,6 +255,22 @@ impl Resume {
     /// An event that ends before this is late.
     pub fn watermark(&self) -> Micros {
         self.clock.watermark
+    }
+
+    /// Queries that were added lately are kept apart from those that they would run with. If some are, this is the
+    /// first watermark at which a new snapshot would be resumed with fewer of them apart.
+    pub fn shares_more_at(&self) -> Option<Micros> {
+        let is_apart = |(leader, family): &(&NodeId, &Family)| {
+            self.plan.sharing.families.get(leader).is_none_or(|now| now.variants != family.variants)
+        };
+        let members = self.given.sharing.families.iter().filter(is_apart).flat_map(|family| family.1.variants.concat());
+        let times = members.filter_map(|node| settles_at(&self.given, node, *self.began.get(&(node, 0))?));
+        times.filter(|&time| time > self.clock.horizon).min()
+    }
+
+    /// The plan that runs, in which the queries that were added lately may share less.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
     }
 
     /// The names of the queries that start afresh.

@@ -275,3 +275,48 @@ fn bytes_that_are_damaged_or_of_a_later_release_are_refused() {
     let later = timely_epl::Seal { magic: *b"EPLSTATE", version: 99 }.close(&());
     assert!(matches!(Snapshot::from_bytes(&later), Err(RestoreError::Unreadable(SealError::OtherVersion(99)))));
 }
+
+/// The rows of each query, when a few rules are renamed, and so begin again, at each of many restarts.
+fn rows_under_replacement(is_shared: bool) -> BTreeMap<String, String> {
+    let rng = &mut Rng::with_seed(7);
+    let mut rules: Vec<String> = crate::sharing::program(12, rng).lines().skip(1).map(Into::into).collect();
+    let events = crate::sharing::events(rng);
+    let (mut snapshot, mut rows, mut was_apart) = (None, BTreeMap::<String, String>::new(), false);
+    for (leg, events) in events.chunks(10).enumerate() {
+        for _ in (0..30).filter(|_| leg < 15) {
+            let rule = rng.usize(..rules.len());
+            rules[rule] = rules[rule].replacen("QUERY ", &format!("QUERY n{leg}"), 1);
+        }
+        let whole = compile(&format!("{}{}", crate::sharing::STREAMS, rules.join("\n")), false);
+        let plan = if is_shared { whole } else { Arc::new(Plan { sharing: Default::default(), ..(*whole).clone() }) };
+        let resume = snapshot.take().map(|snapshot| Resume::new(&plan, snapshot).unwrap());
+        let mut engine = resume.as_ref().map_or(Engine::new(plan.clone(), Until::LastEvent), |resume| {
+            was_apart |= resume.shares_more_at().is_some();
+            Engine::resume(resume, Until::LastEvent).unwrap()
+        });
+        if let Some(resume) = resume.filter(|_| leg == 24 && is_shared) {
+            let large = |plan: &Plan| -> Vec<_> {
+                let members = plan.sharing.families.values().map(|family| family.variants.concat().len());
+                members.filter(|&members| members >= 8).collect()
+            };
+            assert_eq!((was_apart, resume.shares_more_at()), (true, None));
+            assert!(large(&plan).len() > 8 && large(resume.plan()).starts_with(&large(&plan)));
+        }
+        (10 * leg as u64..).zip(events).for_each(|(line, event)| engine.push(&to_events(&plan, event, line)));
+        engine.advance(end(&events[9]));
+        for matches in engine.take_matches() {
+            let lines = JsonLines::new(&plan).format(&matches);
+            let text = rows.entry(plan.queries[matches.query].name.clone()).or_default();
+            text.extend(lines.iter().map(String::from_utf8_lossy));
+        }
+        snapshot = engine.snapshot();
+    }
+    rows
+}
+
+#[test]
+fn rules_that_were_replaced_share_again_once_they_have_settled() {
+    let (shared, apart) = (rows_under_replacement(true), rows_under_replacement(false));
+    assert!(shared.len() > 200 && shared.keys().eq(apart.keys()));
+    shared.iter().for_each(|(query, rows)| assert_eq!(*rows, apart[query], "{query}"));
+}

@@ -78,6 +78,7 @@ pub(super) fn bind(
         figure: None,
         name: wires.name.clone(),
         definition: 0,
+        source: 0,
         aliases: wires.reads.iter().map(|&stream| (String::new(), stream)).collect(),
         branches: Vec::new(),
         columns,

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{FEWEST, fill, group, take_constants};
+use super::{Cohort, FEWEST, fill, group, take_constants};
 use crate::expr::{Expr, ExprKind};
 use crate::plan::{Check, Family, Feed, Join, Kernel, Lookup, NodeId, Plan, Probe, Search, Step};
-use crate::time::Micros;
 use crate::value::{Type, Value};
 
 struct Candidate<'a> {
@@ -17,24 +16,28 @@ struct Candidate<'a> {
     constants: Vec<Value>,
 }
 
-pub(super) fn find(plan: &Plan, cohort: &dyn Fn(NodeId) -> Option<Micros>) -> BTreeMap<NodeId, Family> {
+pub(super) fn find(plan: &Plan, cohort: &dyn Fn(NodeId) -> Cohort) -> BTreeMap<NodeId, Family> {
     // In the order in which they run, so that a leader comes before all that read its family's rows.
     let groups = plan.stages.iter().flat_map(|stage| &stage.groups);
     let candidates = groups.filter_map(|group| candidate(plan, *group.iter().exactly_one().ok()?));
     let alike = group(candidates, |candidate| {
         let feeds: Vec<_> = candidate.feeds.iter().map(|feed| (feed.stream, &feed.columns, &feed.route)).collect();
-        format!("{:?}", (plan.nodes[candidate.node].stage, cohort(candidate.node), feeds, &candidate.template))
+        format!("{:?}", (plan.nodes[candidate.node].stage, cohort(candidate.node).family, feeds, &candidate.template))
     });
     let mut families = BTreeMap::new();
     for members in alike.into_iter().filter(|members| members.len() > 1) {
         let variants = group(members, |member| {
-            (member.feeds.iter().map(|feed| &feed.filter).collect_vec(), member.constants.clone())
+            let filters = member.feeds.iter().map(|feed| &feed.filter).collect_vec();
+            (filters, member.constants.clone(), cohort(member.node).variant)
         });
+        // One that began later may lack an event that was delayed before then, by any length of time.
+        let is_mixed = !variants.iter().map(|variant| cohort(variant[0].node).variant).all_equal();
+        let may_differ = |feed: &Feed| is_mixed && plan.streams[feed.stream].is_written;
         if variants.len() >= FEWEST {
-            families.insert(variants[0][0].node, family(&variants));
+            families.insert(variants[0][0].node, family(&variants, &may_differ));
         } else {
             let twins = variants.chunks(1).filter(|variant| variant[0].len() > 1);
-            families.extend(twins.map(|variant| (variant[0][0].node, family(variant))));
+            families.extend(twins.map(|variant| (variant[0][0].node, family(variant, &|_| false))));
         }
     }
     families
@@ -70,7 +73,8 @@ fn expressions(search: &mut Search) -> impl Iterator<Item = &mut Expr> {
     conditions.chain(&mut search.select)
 }
 
-fn family(variants: &[Vec<Candidate<'_>>]) -> Family {
+/// `may_differ` tells the feeds whose tables cannot be held once, even if all the variants filter them alike.
+fn family(variants: &[Vec<Candidate<'_>>], may_differ: &dyn Fn(&Feed) -> bool) -> Family {
     let (leader, firsts) = (&variants[0][0], variants.iter().map(|variant| &variant[0]));
     let (mut join, rows) = (leader.template.clone(), firsts.clone().map(|first| &first.constants[..]).collect_vec());
     let trigger_table = |search: &Search| search.tables[search.trigger].expect("the trigger has a table");
@@ -79,6 +83,7 @@ fn family(variants: &[Vec<Candidate<'_>>]) -> Family {
     let is_common = |table: usize| {
         let feed = leader.feeds[table];
         !is_trigger(table)
+            && !may_differ(feed)
             && firsts.clone().all(|first| first.feeds[table].filter == feed.filter)
             && !feed.filter.iter().chain(&feed.columns).any(Expr::can_fail)
     };

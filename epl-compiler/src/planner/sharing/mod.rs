@@ -10,16 +10,16 @@ use std::fmt::Debug;
 
 use itertools::Itertools;
 
+use super::cohorts::Cohort;
 use crate::expr::{Expr, ExprKind};
 use crate::plan::{Constants, NodeId, Plan, Sharing};
-use crate::time::Micros;
 use crate::value::Value;
 
 /// Fewer queries than this are quicker apart, since sharing costs something for each event.
 const FEWEST: usize = 8;
 
 /// Only joins of one `cohort` are in a family.
-pub(super) fn plan(plan: &Plan, cohort: &dyn Fn(NodeId) -> Option<Micros>) -> Sharing {
+pub(super) fn plan(plan: &Plan, cohort: &dyn Fn(NodeId) -> Cohort) -> Sharing {
     let families = families::find(plan, cohort);
     Sharing { scans: selectors::find(plan, &families), families }
 }

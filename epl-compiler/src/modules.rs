@@ -1,0 +1,77 @@
+//! Sources that come and go one at a time, as [`Options::has_modules`](crate::Options::has_modules) says they do.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::Source;
+use crate::syntax::Outlines;
+use crate::syntax::ast::{Name, Statement};
+
+/// Leaves out each declaration that an earlier source has made in the same words, so that each source can be whole.
+pub(crate) fn drop_repeated_declarations(statements: &mut Vec<Statement>, outlines: &Outlines) {
+    let mut first_source = HashMap::new();
+    statements.retain(|statement| {
+        let span = match statement {
+            Statement::Stream(stream) => stream.name.span,
+            Statement::Timer(timer) => timer.name.span,
+            Statement::Function(function) => function.name.span,
+            Statement::Context(context) => context.name.span,
+            Statement::Query(_) | Statement::Esper(_) => return true,
+        };
+        outlines.words(span).is_none_or(|words| *first_source.entry(words).or_insert(span.source) == span.source)
+    });
+}
+
+/// Names after its source each query that would be known by its place in the whole program, which others can change.
+pub(crate) fn name_queries(statements: &mut [Statement], sources: &[Source], outlines: &Outlines) {
+    let (mut taken, mut counts) = (HashSet::new(), HashMap::<usize, usize>::new());
+    for statement in statements {
+        let (name, written, span) = match statement {
+            Statement::Query(query) => (&mut query.name, query.into.first().map(|into| &into.stream), query.span),
+            Statement::Esper(esper) => {
+                (&mut esper.name, esper.insert.as_ref().map(|insert| &insert.stream), esper.select.span)
+            }
+            _ => continue,
+        };
+        // The first to write a stream is named after that.
+        if let Some(known) = name.as_ref().or(written.filter(|stream| !taken.contains(&stream.text))) {
+            taken.insert(known.text.clone());
+            continue;
+        }
+        let source = outlines.given_source(span);
+        let text = match *counts.entry(source).and_modify(|count| *count += 1).or_insert(1) {
+            1 => sources[source].name.clone(),
+            count => format!("{}.{count}", sources[source].name),
+        };
+        taken.insert(text.clone());
+        *name = Some(Name { text, span });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Diagnostics, Options, Source, compile_with};
+
+    fn queries(sources: &[(&str, &str)]) -> Result<Vec<(String, usize)>, Diagnostics> {
+        let sources = sources.iter().map(|&(name, text)| Source::new(name, text)).collect();
+        let plan = compile_with(sources, &Options { has_modules: true, ..Options::default() })?.plan;
+        Ok(plan.queries.iter().map(|query| (query.name.clone(), query.source)).collect())
+    }
+
+    #[test]
+    fn a_query_with_no_name_takes_that_of_its_source() {
+        let model = "<GraphModelData><SODSQLs>SELECT a.x FROM s a PATTERN a</SODSQLs></GraphModelData>";
+        let esper = "select x from s; insert into t select x from s; insert into t select x from u; select x from t;";
+        let found = queries(&[("model", model), ("esper", esper)]).unwrap();
+        let expected = [("model", 0), ("esper", 1), ("t", 1), ("esper.2", 1), ("esper.3", 1)];
+        assert_eq!(found, expected.map(|(name, source)| (name.to_owned(), source)));
+    }
+
+    #[test]
+    fn a_declaration_may_be_repeated_only_in_the_same_words_and_by_another_source() {
+        let declared = "CREATE STREAM s (x BIGINT); CREATE FUNCTION f(x) AS x + 1; CREATE TIMER t EVERY 5;";
+        assert!(queries(&[("a", declared), ("b", &declared.to_lowercase())]).is_ok());
+        for (a, b) in [(declared, "CREATE STREAM s (x DOUBLE)"), ("", &declared.repeat(2))] {
+            assert!(queries(&[("a", a), ("b", b)]).unwrap_err().to_string().contains("`s` is defined twice"));
+        }
+    }
+}

@@ -38,6 +38,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: ClusterArgs,
     },
+    /// Runs as a service that takes programs and events over HTTP
+    Serve(crate::serve::ServeArgs),
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
     Check(Job),
     /// Prints the plan that a program compiles to

@@ -29,6 +29,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             stdout.write_all(console.with_bar(|| epl_connectors::infer_schema(source, &options))?.as_bytes())?;
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
+        Command::Serve(args) => crate::serve::run(args, console),
         Command::Analyze(args) => crate::analyze::run(args, stdout, console),
         Command::Check(job) => {
             let queries = Session::open(job, console)?.plan.named_queries().len();

@@ -10,10 +10,13 @@ mod checkpoint;
 mod cluster;
 mod commands;
 mod console;
+#[allow(dead_code)]
+mod http;
 mod problems;
 mod punctuality;
 mod reading;
 mod runner;
+mod serve;
 mod session;
 mod sinks;
 mod start;

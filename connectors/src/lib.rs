@@ -58,7 +58,7 @@ pub use peers::Peers;
 pub use resume::resume;
 pub use schema::infer_schema;
 pub use source::SourceSpec;
-pub use text::read_text;
+pub use text::{read_text, text_of};
 
 /// Why a source cannot be read at all. A single bad row is a [`BadRow`] instead.
 #[derive(Debug, thiserror::Error)]

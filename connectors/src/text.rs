@@ -35,7 +35,12 @@ impl Changes {
 /// Reads a small file, such as a program, in whichever encoding it was saved. It stops once it has more than `most`
 /// bytes.
 pub fn read_text(path: &std::path::Path, most: usize) -> io::Result<String> {
-    let (text, mut bytes) = (to_utf8(Box::new(std::fs::File::open(path)?), None, true, &Arc::default())?, Vec::new());
+    text_of(std::fs::File::open(path)?, most)
+}
+
+/// As [`read_text`], for the bytes of such a file.
+pub fn text_of(file: impl Read + Send + 'static, most: usize) -> io::Result<String> {
+    let (text, mut bytes) = (to_utf8(Box::new(file), None, true, &Arc::default())?, Vec::new());
     let is_cut = text.take(most as u64 + 1).read_to_end(&mut bytes)? > most;
     if is_cut { Ok(String::from_utf8_lossy(&bytes).into()) } else { io::read_to_string(&bytes[..]) }
 }

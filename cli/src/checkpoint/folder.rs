@@ -61,15 +61,7 @@ impl Folder {
     /// Once it returns, the checkpoint is on disk, and only the one before it is left beside it.
     pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let (number, draft) = (self.numbers.last().map_or(1, |last| last + 1), self.path.join(DRAFT));
-        let write = || {
-            let mut stored = File::create(&draft)?;
-            stored.write_all(&SEAL.close(checkpoint))?;
-            stored.sync_all()?;
-            fs::rename(&draft, file(&self.path, number))?;
-            File::open(&self.path)?.sync_all()
-        };
-        // A draft that has filled the disk should not keep it full.
-        let written = write().inspect_err(|_| _ = fs::remove_file(&draft));
+        let written = write_whole(&file(&self.path, number), &draft, &SEAL.close(checkpoint));
         written.with_context(|| format!("cannot write a checkpoint in {}", self.path.display()))?;
         let before = self.sound.replace(number);
         // One that cannot be removed does no harm.
@@ -77,6 +69,19 @@ impl Folder {
         self.numbers.push(number);
         Ok(())
     }
+}
+
+/// Gives `path` these bytes, by way of `draft` beside it, so that after a crash it has all of them or what it had.
+pub(crate) fn write_whole(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
+    let write = || {
+        let mut stored = File::create(draft)?;
+        stored.write_all(bytes)?;
+        stored.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(path.with_file_name("."))?.sync_all()
+    };
+    // A draft that has filled the disk should not keep it full.
+    write().inspect_err(|_| _ = fs::remove_file(draft))
 }
 
 fn file(folder: &Path, number: u64) -> PathBuf {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, RestoreError, Resume, Seal, Snapshot, Until};
 
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::{Folder, write_whole};
 pub(crate) use self::signals::Signals;
 use crate::Console;
 use crate::cluster::Cluster;

@@ -43,6 +43,17 @@ fn a_nested_seq_is_not_a_flat_one() {
 }
 
 #[test]
+fn the_operands_of_any_stay_tied_through_one_that_is_missing() {
+    let chain = "a.k = b.k AND b.k = c.k AND c.k = d.k";
+    let events = "_stream_,_end_time_,k\na,1,x\nd,2,y\nd,3,x\nc,4,z\nb,5,z\n";
+    for (pattern, rows) in [("Any(2, a, b, c, d)", 2), ("Any(2, a, Seq(b, c), d)", 1), ("Any(3, a, b, c, d)", 0)] {
+        let program = format!("SELECT a.k FROM a, b, c, d PATTERN {pattern} WHERE {chain} WITHIN 10");
+        let sandbox = Sandbox::with(&[("q.epl", &program), ("events.csv", events)]);
+        assert_eq!(sandbox.epl("run @q.epl -i @events.csv").exits(Status::Success).rows().len(), rows, "{pattern}");
+    }
+}
+
+#[test]
 fn the_timelines_of_the_manual_are_true() {
     let manual = include_str!("../../../docs/realtime.md");
     let table = manual.lines().skip_while(|line| !line.starts_with("| pattern | events | rows |")).skip(2);

@@ -181,16 +181,22 @@ impl Draft<'_> {
 
     /// The pieces that say what a match of `operand` is by itself.
     pub fn own_pieces(&self, operand: &Operand) -> Vec<Piece> {
-        let mut own: Vec<Piece> = self.pieces.iter().filter(|piece| self.is_own(piece, operand)).cloned().collect();
-        for class in self.linked_fields(|alias| !operand.aliases.contains(alias)) {
+        let own = self.pieces.iter().filter(|piece| self.is_own(piece, operand)).cloned();
+        own.chain(self.implied(|alias| !operand.aliases.contains(alias), &operand.plain)).collect()
+    }
+
+    /// The equalities that hold through an alias that `is_link`, and that name one of the aliases `plain`.
+    pub fn implied(&self, is_link: impl Fn(&str) -> bool, plain: &Names) -> Vec<Piece> {
+        let mut implied = Vec::new();
+        for class in self.linked_fields(is_link) {
             for pair in class.iter().combinations(2) {
-                if pair.iter().any(|field| operand.plain.contains(head(field))) {
+                if pair.iter().any(|field| plain.contains(head(field))) {
                     let copy_for = pair.iter().map(|field| head(field)).find(|alias| self.is_guard(alias));
-                    own.push(Piece { expr: equal(pair[0], pair[1]), copy_for: copy_for.map(Into::into) });
+                    implied.push(Piece { expr: equal(pair[0], pair[1]), copy_for: copy_for.map(Into::into) });
                 }
             }
         }
-        own
+        implied
     }
 
     /// Whether `piece` ties a `!` or `^` alias of `operand` to the outside in a way that [`Self::own_pieces`] loses.

@@ -1,5 +1,7 @@
 //! What each operator adds to its query. Operands are lowered first.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
 use super::Lowered;
@@ -84,6 +86,7 @@ impl Draft<'_> {
             Some(Composite::Many(cardinality)) => {
                 return Ok(vec![gap(self.list(&parts[0], graph)?, cardinality, span)]);
             }
+            Some(Composite::Any(count)) if (2..parts.len()).contains(&count) => self.bridge(parts)?,
             Some(Composite::Seq) => *parts = self.guarded(std::mem::take(parts), graph)?,
             Some(Composite::Cou(count)) => *parts = self.run(&parts[0], count, graph)?,
             Some(Composite::Rel(delay)) => {
@@ -100,6 +103,20 @@ impl Draft<'_> {
             _ => {}
         }
         Ok(vec![pattern])
+    }
+
+    /// Adds the equalities that hold through each of `operands`, for the matches that lack it.
+    fn bridge(&mut self, operands: &[Pattern]) -> Lowered<()> {
+        let operands: Vec<Operand> = operands.iter().map(|operand| self.operand(operand)).try_collect()?;
+        let plain: Names = operands.iter().flat_map(|operand| &operand.plain).cloned().collect();
+        let sides = |draft: &Self, piece: &Piece| Some(BTreeSet::from(draft.equality(piece)?.map(Expr::canonical)));
+        let mut known: BTreeSet<_> = self.pieces.iter().map(|piece| sides(self, piece)).collect();
+        for operand in &operands {
+            let mut implied = self.implied(|alias| operand.plain.contains(alias), &plain);
+            implied.retain(|piece| known.insert(sides(self, piece)));
+            self.pieces.extend(implied);
+        }
+        Ok(())
     }
 
     /// The alias whose events are the matches of `pattern`, for `!`, `^` or `Cou`.

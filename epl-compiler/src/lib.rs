@@ -93,7 +93,14 @@ pub fn compile(text: &str) -> Result<Program, Diagnostics> {
 }
 
 /// Compiles several files as one program.
-pub fn compile_with(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
+pub fn compile_with(sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
+    /// What one level of nesting may take of the stack, in an unoptimised build.
+    const LEVEL: usize = 64 << 10;
+    let stack = LEVEL * (options.limits.get(Limit::Nesting) + 8);
+    stacker::maybe_grow(stack, stack, || run_passes(sources, options))
+}
+
+fn run_passes(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
     let mut problems = Vec::new();
     let (mut statements, outlines) = syntax::parse(&mut sources, &options.limits, &mut problems);
     if options.has_modules {

@@ -153,3 +153,14 @@ fn a_dynamic_row_can_be_exchanged() {
     let arrived = Host::all(&[(0, row.clone())], |rows| rows.exchange(|_| 1).map(|row| row.to_string()));
     assert_eq!(arrived, [(0, row.to_string())]);
 }
+
+#[test]
+fn the_deepest_expression_compiles_on_a_small_stack() {
+    let program = format!("SELECT {}a.n{} AS n FROM e a PATTERN a", "abs(".repeat(97), ")".repeat(97));
+    let thread =
+        std::thread::Builder::new().stack_size(128 << 10).spawn(move || timely_epl::compile(&program).unwrap());
+    let mut matcher = Matcher::new(&thread.unwrap().join().unwrap().plan, Until::LastEvent);
+    matcher.send("e", 0, &Row::default().with("n", -3)).unwrap();
+    matcher.finish();
+    assert_eq!(matcher.take::<(i64,)>("q1").unwrap(), [(3,)]);
+}

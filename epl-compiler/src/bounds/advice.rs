@@ -11,15 +11,17 @@ fn heaviest(worst: &Worst) -> Option<&(NodeId, Work)> {
     worst.nodes.iter().max_by(|a, b| a.1.at(&worst.costs).total_cmp(&b.1.at(&worst.costs)))
 }
 
-fn name(flow: &Flow<'_>, node: NodeId) -> String {
-    let node = &flow.plan.nodes[node];
+/// The pattern that `node` matches, if it is a part of other queries.
+fn part<'a>(flow: &Flow<'a>, node: NodeId) -> Option<&'a String> {
+    let Kernel::Join(join) = &flow.plan.nodes[node].kernel else { return None };
+    flow.plan.queries[join.statement as usize].part.as_ref()
+}
+
+fn name(flow: &Flow<'_>, id: NodeId) -> String {
+    let node = &flow.plan.nodes[id];
     match &node.kernel {
-        Kernel::Join(join) => flow.plan.queries[join.statement as usize]
-            .part
-            .as_ref()
-            .map_or_else(|| format!("`{}`", node.name), |part| format!("`{part}`")),
         Kernel::Meter(_) => format!("the check of the RATE of `{}`", node.name),
-        _ => format!("`{}`", node.name),
+        _ => format!("`{}`", part(flow, id).unwrap_or(&node.name)),
     }
 }
 
@@ -37,14 +39,19 @@ fn cure(flow: &Flow<'_>, &(node, work): &(NodeId, Work)) -> String {
         widest.key.iter().filter_map(|&at| Some(&stream.fields[feed.columns[at].as_column()?].name)).collect();
     let has_rate =
         flow.rates(feed.stream).iter().any(|rate| rate.key.as_ref().is_some_and(|key| fields.contains(&key)));
+    // The program has no name for the stream of a part, nor for its alias.
+    let writer =
+        flow.writers(feed.stream).first().map(|writer| writer.0).filter(|&writer| part(flow, writer).is_some());
+    let alias = writer.map_or_else(|| format!("`{alias}`"), |writer| name(flow, writer));
     let cure = match fields.first() {
-        None => format!("join `{alias}` by a key that has a RATE of its own, or shorten WITHIN"),
+        None => format!("join {alias} by a key that has a RATE of its own, or shorten WITHIN"),
         Some(key) if !has_rate && stream.input.is_some() => {
             format!("give `{}` a RATE ... PER {key}, or shorten WITHIN", stream.name)
         }
+        Some(_) if writer.is_some() => "shorten WITHIN, or lower the RATE or BURST of its streams".into(),
         Some(_) => format!("shorten WITHIN, or lower the RATE or BURST of `{}`", stream.name),
     };
-    format!("each look-up of `{alias}` can find {:.0} events; {cure}", widest.events)
+    format!("each look-up of {alias} can find {:.0} events; {cure}", widest.events)
 }
 
 pub(super) fn dominant(flow: &Flow<'_>, lane: &Lane, wait: Micros) -> Option<String> {

@@ -138,7 +138,7 @@ pub(super) fn esper(node: &Node) -> Rc<str> {
 
 pub(super) fn triggers(flow: &Flow<'_>, id: NodeId) -> Result<Vec<Trigger>, Rc<str>> {
     let node = &flow.plan.nodes[id];
-    // These kernels keep their keys in a hash map, which costs about as much as a few calls.
+    // A kernel that keeps its keys in a hash map pays about as much as for a few calls.
     let passing = |rows: f64, calls: f64| {
         let (mut work, width) = (Work::default(), flow.plan.feeds[node.feeds[0]].columns.len());
         (work[Unit::Row], work[Unit::Cell], work[Unit::Call]) = (rows, rows * width as f64, calls);
@@ -151,7 +151,11 @@ pub(super) fn triggers(flow: &Flow<'_>, id: NodeId) -> Result<Vec<Trigger>, Rc<s
             join.searches.iter().map(walk).collect::<Result<_, _>>()?
         }
         Kernel::Suppress(_) => passing(1.0, 3.0),
-        Kernel::Meter(rate) => passing(0.0, if rate.key.is_some() { 3.0 } else { 0.1 }),
+        Kernel::Meter(rate) => {
+            let mut triggers = passing(0.0, 0.0);
+            triggers[0].work = Work::of(if rate.key.is_some() { Unit::Entry } else { Unit::Operation });
+            triggers
+        }
         Kernel::Enrich(enrich) => {
             let mut triggers = passing(1.0, 3.0);
             let own = triggers[0].sources.len() - enrich.key_width;

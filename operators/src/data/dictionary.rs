@@ -11,6 +11,7 @@ use foldhash::quality::RandomState;
 
 use super::key::{Keys, NO_SLOT};
 use super::positions;
+use super::size::{Size, extrapolate};
 use super::text::View;
 
 /// A short key's view, or a long key's hash and [`LONG`].
@@ -88,12 +89,21 @@ impl Dictionary {
         self.slots
     }
 
+    /// The key that has `slot`.
+    pub fn key(&self, slot: usize) -> Box<[u8]> {
+        match self.keys[slot] {
+            (_, LONG) => self.long[slot].clone(),
+            (low, high) => View::of_words(low, high).inline_bytes().into(),
+        }
+    }
+
     /// Appends the slot of each of `rows` to `slots`. A new key gets a free slot, or else the next one.
     pub fn intern(&mut self, keys: &Keys<'_>, rows: Range<usize>, slots: &mut Vec<u32>) {
         let first = slots.len();
         slots.resize(first + rows.len(), NO_SLOT);
         for (block, start) in slots[first..].chunks_mut(BLOCK).zip(rows.step_by(BLOCK)) {
             self.glance(keys, start, block);
+            // Where keys repeat, most blocks have no other, and this test is far quicker than listing them.
             if block.iter().fold(false, |any, &slot| any | (slot >= UNSURE)) {
                 for at in positions(block.iter().map(|&slot| slot >= UNSURE)).into_iter().map(|at| at as usize) {
                     block[at] = self.settle(self.words(keys, start + at), || keys.get(start + at));
@@ -221,7 +231,8 @@ impl Dictionary {
         bucket[bucket[..3].iter().map(|&cell| usize::from(cell != EMPTY)).sum::<usize>()] = cell;
     }
 
-    fn len(&self) -> usize {
+    /// The number of keys.
+    pub fn len(&self) -> usize {
         self.keys.len() - self.free.len()
     }
 
@@ -256,6 +267,13 @@ impl Dictionary {
         if self.len() < before {
             self.rebuild(slots);
         }
+    }
+}
+
+impl Size for Dictionary {
+    fn heap(&self, sample: usize) -> usize {
+        let long = extrapolate(self.long.len(), sample, self.long.iter().map(|key| size_of_val(key) + key.len()));
+        size_of_val(&self.table[..]) + size_of_val(&self.keys[..]) + long
     }
 }
 

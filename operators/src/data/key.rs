@@ -94,8 +94,7 @@ pub(crate) fn encode_part(value: &Value, bytes: &mut impl Bytes) {
 
 /// The key that [`Keys`] gives a row with these values.
 pub(crate) fn of_values(values: impl IntoIterator<Item = impl Borrow<Value>>) -> smallvec::SmallVec<[u8; 16]> {
-    let mut bytes = smallvec::SmallVec::new();
-    values.into_iter().for_each(|value| encode_part(value.borrow(), &mut bytes));
+    let mut bytes: smallvec::SmallVec<_> = decode::of_parts(values);
     bytes.pop();
     bytes
 }

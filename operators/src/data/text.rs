@@ -67,6 +67,11 @@ impl View {
         View((bits | (length as u128) << 120).to_le_bytes())
     }
 
+    /// The inverse of [`View::words`].
+    pub fn of_words(low: u64, high: u64) -> View {
+        View((u128::from(low) | u128::from(high) << 64).to_le_bytes())
+    }
+
     #[inline]
     pub fn inline_bytes(&self) -> &[u8] {
         &self.0[..usize::from(self.0[INLINE])]

@@ -1,5 +1,7 @@
 //! Keys back to values. A snapshot stores the values, so the encoding of keys is free to change.
 
+use std::borrow::Borrow;
+
 use compact_str::CompactString;
 use epl_compiler::Value;
 
@@ -34,9 +36,9 @@ pub(crate) fn parts(mut bytes: &[u8]) -> Vec<Value> {
     std::iter::from_fn(|| (!bytes.is_empty()).then(|| part(&mut bytes))).collect()
 }
 
-pub(crate) fn of_parts<B: Bytes + Default>(values: &[Value]) -> B {
+pub(crate) fn of_parts<B: Bytes + Default>(values: impl IntoIterator<Item = impl Borrow<Value>>) -> B {
     let mut bytes = B::default();
-    values.iter().for_each(|value| encode_part(value, &mut bytes));
+    values.into_iter().for_each(|value| encode_part(value.borrow(), &mut bytes));
     bytes
 }
 

@@ -111,10 +111,13 @@ fn start<D: Clone + 'static>(
     })
 }
 
-/// Prints the best rate of a few passes, and returns it. Several workers exchange bytes, as processes do.
-fn rate<D: Clone + Send + Sync + 'static>(name: &str, workers: usize, feed: Feed<D>, build: Arc<Build<D>>) -> f64 {
+/// Makes one pass over its events, and gives the time and the number of rows.
+type Pass = Box<dyn Fn() -> (Duration, usize)>;
+
+/// Several workers exchange bytes, as processes do.
+fn pass<D: Clone + Send + Sync + 'static>(workers: usize, feed: Feed<D>, build: Arc<Build<D>>) -> Pass {
     let feed = Arc::new(feed);
-    let pass = |_| {
+    Box::new(move || {
         let (feed, build) = (feed.clone(), build.clone());
         let communication = if workers == 1 {
             timely::CommunicationConfig::Thread
@@ -146,11 +149,18 @@ fn rate<D: Clone + Send + Sync + 'static>(name: &str, workers: usize, feed: Feed
         ends.into_iter()
             .map(|end| end.expect("no worker panics"))
             .fold((Duration::ZERO, 0), |all, end| (all.0.max(end.0), all.1 + end.1))
-    };
-    let (took, rows) = (0..PASSES).map(pass).min().expect("there are passes");
-    let rate = EVENTS as f64 / took.as_secs_f64() / 1e6;
-    println!("{name:<56} {rate:>6.1} M events/s, {rows} rows");
-    rate
+    })
+}
+
+/// Prints the best rate of each, and returns those. They take turns, so that a busy machine slows all alike.
+fn rates<const N: usize>(passes: [(&str, Pass); N]) -> [f64; N] {
+    let rounds: Vec<_> = (0..PASSES).map(|_| passes.each_ref().map(|(_, pass)| pass())).collect();
+    std::array::from_fn(|at| {
+        let (took, rows) = rounds.iter().map(|round| round[at]).min().expect("there are passes");
+        let rate = EVENTS as f64 / took.as_secs_f64() / 1e6;
+        println!("{:<56} {rate:>6.1} M events/s, {rows} rows", passes[at].0);
+        rate
+    })
 }
 
 /// Each millisecond, sends 1,000 events and moves the frontier past them. Times each row from when that was due.
@@ -180,17 +190,15 @@ fn latency(build: Arc<Build<Event<String>>>) {
 fn main() {
     let plan = timely_epl::compile(include_str!("../programs/sequence.epl")).expect("it compiles").plan;
     let millis = || Pace::timestamps(TimeUnit::Milliseconds);
-    let columns = rate("column batches", 1, batches(&plan), over_batches(&plan));
-    let inline = rate("structs with CompactString", 1, structs(BATCH), over_structs::<CompactString>(&plan, millis));
-    let heap = rate("structs with String", 1, structs(BATCH), over_structs::<String>(&plan, millis));
-    rate("structs with String, epochs", 1, structs(BATCH), over_structs::<String>(&plan, || Pace::epochs(0)));
-    rate("structs with String, a timestamp for each", 1, structs(1), over_structs::<String>(&plan, millis));
-    rate(
-        &format!("column batches, 2 workers exchanging {} bytes", timely_epl::CODEC),
-        2,
-        batches(&plan),
-        over_batches(&plan),
-    );
+    let exchanging = format!("column batches, 2 workers exchanging {} bytes", timely_epl::CODEC);
+    let [columns, inline, heap, ..] = rates([
+        ("column batches", pass(1, batches(&plan), over_batches(&plan))),
+        ("structs with CompactString", pass(1, structs(BATCH), over_structs::<CompactString>(&plan, millis))),
+        ("structs with String", pass(1, structs(BATCH), over_structs::<String>(&plan, millis))),
+        ("structs with String, epochs", pass(1, structs(BATCH), over_structs::<String>(&plan, || Pace::epochs(0)))),
+        ("structs with String, a timestamp for each", pass(1, structs(1), over_structs::<String>(&plan, millis))),
+        (&exchanging, pass(2, batches(&plan), over_batches(&plan))),
+    ]);
     println!("structs over batches: {:.2} with CompactString, {:.2} with String", inline / columns, heap / columns);
     latency(over_structs(&plan, millis));
 }

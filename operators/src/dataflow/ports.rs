@@ -1,14 +1,17 @@
 //! The outputs of operators, and the way an [`Outbox`] leaves through those that the scan and the stages have.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use epl_compiler::Plan;
 use timely::Container;
 use timely::container::CapacityContainerBuilder;
-use timely::dataflow::operators::Capability;
 use timely::dataflow::operators::generic::OutputBuilder;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+use timely::dataflow::operators::{Capability, CapabilityTrait};
 use timely::dataflow::{Stream, StreamVec};
+use timely::progress::{ChangeBatch, Stamp};
 
 use super::backlog::RightOfWay;
 use super::wire::Parcel;
@@ -54,10 +57,30 @@ impl<T: Ordered, D: 'static> Port<T, Vec<D>> {
         let (held, mut output, mut group) = (capability(self.index), self.output.activate(), Vec::new());
         while let Some((time, first)) = items.next() {
             group.clear();
+            // Most times have one item.
+            group.reserve_exact(1);
             group.push(first);
-            group.extend(std::iter::from_fn(|| items.next_if(|item| item.0 == time)).map(|item| item.1));
-            output.session(&held.delayed(held.time().max(&time))).give_container(&mut group);
+            while let Some((_, next)) = items.next_if(|item| item.0 == time) {
+                group.push(next);
+            }
+            output.session(&Later { held: &held, time }).give_container(&mut group);
         }
+    }
+}
+
+/// A capability, lent for a later time. A delayed one would put two changes in timely's accounts, only to cancel them.
+struct Later<'a, T: Ordered> {
+    held: &'a Capability<T>,
+    time: T,
+}
+
+impl<T: Ordered> CapabilityTrait<T> for Later<'_, T> {
+    fn stamp(&self) -> Stamp<T> {
+        Stamp::from_elem(self.held.time().max(&self.time).clone())
+    }
+
+    fn valid_for_output(&self, changes: &Rc<RefCell<ChangeBatch<T>>>, port: usize) -> bool {
+        self.held.valid_for_output(changes, port)
     }
 }
 

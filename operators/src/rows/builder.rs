@@ -21,7 +21,6 @@ struct Expected {
     columns: Vec<(usize, Option<String>)>,
 }
 
-#[derive(Clone, Copy)]
 enum Use {
     Nothing,
     /// It is this column, and nothing else.
@@ -98,12 +97,12 @@ impl Builder {
         )
     }
 
-    /// The use of a field, which is expected at this position from now on.
+    /// Works out the use of a field, which is expected at this position from now on.
     #[inline(never)]
-    fn expect(&mut self, position: usize, Name { text: name, constant }: Name<'_>) -> Use {
+    fn expect(&mut self, position: usize, Name { text: name, constant }: Name<'_>) {
         if let Some(expected) = self.uses.get_mut(position).filter(|expected| expected.name == name) {
             expected.constant = constant;
-            return expected.how;
+            return;
         }
         let fills = |(column, field): (usize, &Field)| match path_inside(name, &field.name) {
             None if field.name != name || name == EVERY_FIELD => None,
@@ -120,7 +119,6 @@ impl Builder {
         self.whole_after = None;
         self.uses.truncate(position);
         self.uses.push(Expected { name: name.into(), constant, how, columns });
-        how
     }
 
     #[inline(never)]
@@ -146,8 +144,11 @@ impl Builder {
 impl Visitor for Builder {
     #[inline(always)]
     fn field<V: Serialize + ?Sized>(&mut self, position: usize, name: Name<'_>, value: &V) -> Result<(), Error> {
-        let known = self.uses.get(position).filter(|expected| name.is(expected.constant)).map(|expected| expected.how);
-        match known.unwrap_or_else(|| self.expect(position, name)) {
+        if !self.uses.get(position).is_some_and(|expected| name.is(expected.constant)) {
+            self.expect(position, name);
+        }
+        // It is matched where it lies: a copy of it would stall the processor for longer than all the rest takes.
+        match self.uses[position].how {
             Use::Nothing => Ok(()),
             Use::Column(column, ty) => give(value, Append(&mut self.columns[column], ty)),
             Use::Several => self.fill_several(position, to_value(value)?),

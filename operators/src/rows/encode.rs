@@ -184,13 +184,15 @@ pub(crate) struct Encoder {
     /// By stream. The last is for the rows that no query reads.
     builders: Vec<Builder>,
     rows: usize,
+    /// The [constant](Picker::constant) of the field that breaks ties.
+    tie_constant: Option<&'static str>,
 }
 
 impl Encoder {
     pub fn new(router: Router) -> Self {
         let fields = router.plan.streams.iter().map(|stream| stream.fields.clone()).chain([Vec::new()]);
         let builders = fields.map(|fields| Builder::new(fields, router.reading.unit)).collect();
-        Self { router, builders, rows: 0 }
+        Self { router, builders, rows: 0, tie_constant: None }
     }
 
     /// The number of rows that have not been taken.
@@ -217,7 +219,7 @@ impl Encoder {
             return stream.map_or(Ok(()), |_| Err(self.no_time(stream)));
         }
         let position = match self.router.reading.tie_field.as_ref().filter(|_| stream.is_some()) {
-            Some(name) => tie(row, name)?,
+            Some(name) => tie(row, name, &mut self.tie_constant)?,
             None => position,
         };
         let builder = &mut self.builders[stream.unwrap_or(self.router.plan.streams.len())];
@@ -239,8 +241,12 @@ impl Encoder {
     }
 }
 
-fn tie(row: &impl Serialize, name: &str) -> Result<u64, Error> {
-    match Picker::new(name, AsValue).pick(row)?.1.unwrap_or_default() {
+fn tie(row: &impl Serialize, name: &str, constant: &mut Option<&'static str>) -> Result<u64, Error> {
+    let mut picker = Picker::new(name, AsValue);
+    picker.constant = *constant;
+    let picked = picker.pick(row)?.1;
+    *constant = picker.constant;
+    match picked.unwrap_or_default() {
         Value::Int(tie @ 0..TIE_LIMIT) => Ok(tie as u64),
         other => Err(Error::new(format_args!("{} is not a whole number from 0 to {}", other.quoted(), TIE_LIMIT - 1))
             .in_field(name)),

@@ -52,7 +52,7 @@ pub(super) struct Picker<'a, S> {
     name: &'a str,
     sink: S,
     /// The constant under which it was last found.
-    constant: Option<&'static str>,
+    pub constant: Option<&'static str>,
 }
 
 /// A row's variant, and what the sink has made of its field.

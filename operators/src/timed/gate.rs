@@ -33,7 +33,7 @@ impl<D> Late<D> {
 
 impl<D> Timed<D> {
     fn without_late(mut self, watermark: Micros, late: &mut Vec<Late<D>>) -> Self {
-        if self.times.iter().any(|&time| time < watermark) {
+        if self.times.iter().fold(false, |any, &time| any | (time < watermark)) {
             let mut times = self.times.iter();
             let rows =
                 self.rows.extract_if(.., |_| times.next().is_some_and(|&time| time < watermark)).collect::<Vec<_>>();

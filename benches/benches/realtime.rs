@@ -107,7 +107,7 @@ fn run(plan: &Arc<Plan>, bursts: &[Vec<Event>], rows: usize, in_flight: usize) -
     timely::execute_directly(move |worker| {
         let (mut input, seen) = (InputHandleVec::<Progress, Events>::new(), Rc::new(RefCell::new(Vec::new())));
         let (mut timings, told) = (Timings::default(), seen.clone());
-        let note = move |rows: Matches| told.borrow_mut().push((rows.query, rows.batch.len(), Instant::now()));
+        let note = move |rows: Matches| told.borrow_mut().push((rows.query(0), rows.batch.len(), Instant::now()));
         let probe = worker
             .dataflow(|scope| input.to_stream(scope).run_plan(&plan, Until::LastEvent).matches.map(note).probe().0);
         for (number, rounds) in bursts.into_iter().enumerate() {

@@ -7,12 +7,12 @@ use epl_compiler::time::{Micros, format_duration};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::data::{Batch, Position};
+use crate::data::Position;
 use crate::engine::Engine;
 use crate::notice::{Failure, Notice};
 use crate::rows::{Decoder, Encoder, Error, Reading, Router, Target};
 use crate::snapshot::{RestoreError, Resume, Snapshot};
-use crate::stage::{Events, Until};
+use crate::stage::{Events, Matches, Until};
 
 /// Runs a plan on the calling thread: send events, advance the clock, take rows.
 ///
@@ -40,7 +40,7 @@ pub struct Matcher {
     sent: u64,
     watermark: Micros,
     /// The rows of each query that have not been taken.
-    rows: Vec<Vec<Batch>>,
+    rows: Vec<Vec<Matches>>,
     failures: Vec<Failure>,
 }
 
@@ -99,7 +99,8 @@ impl Matcher {
         self.encoder.take().for_each(|(stream, batch)| self.engine.push(&Events::new(stream, batch)));
         self.watermark = self.watermark.max(watermark);
         action(&mut self.engine);
-        self.engine.take_matches().into_iter().for_each(|matches| self.rows[matches.query].push(matches.batch));
+        let by_query = self.engine.take_matches().into_iter().flat_map(|matches| matches.split_by(|query| query));
+        by_query.for_each(|(query, matches)| self.rows[query].push(matches));
         self.failures.extend(Notice::failures(self.engine.take_notices(), &self.plan));
     }
 
@@ -107,8 +108,8 @@ impl Matcher {
     /// does not fit, such as one with a null where `R` has no `Option`, becomes a failure.
     pub fn take<R: DeserializeOwned>(&mut self, query: &str) -> Result<Vec<R>, Error> {
         let decoder = Decoder::new::<R>(&self.plan, query)?;
-        let batches = std::mem::take(&mut self.rows[decoder.query]);
-        let rows = batches.iter().flat_map(|batch| decoder.rows(batch));
+        let matches = std::mem::take(&mut self.rows[decoder.query]);
+        let rows = matches.iter().flat_map(|matches| decoder.rows(matches));
         Ok(rows.filter_map(|row| row.map_err(|failure| self.failures.push(failure)).ok()).map(|row| row.1).collect())
     }
 

@@ -52,13 +52,15 @@ impl Shared {
         let first_worker = scope.index() - scope.index() % self.workers;
         let probe = ProbeHandle::new();
         if let Some(formats) = &self.formats {
-            let (urgent_sinks, by_query) = (formats.urgent_sinks(&self.plan), &formats.routing.by_query);
-            let goes_ahead: Arc<[bool]> = by_query.iter().map(|&sink| urgent_sinks[sink]).collect();
+            let goes_ahead: Arc<[bool]> = formats.urgent_sinks(&self.plan).into();
             for (is_urgent, matches) in [(true, outputs.urgent), (false, Some(outputs.matches))] {
                 let Some(matches) = matches else { continue };
                 let (formats, goes_ahead, shared) = (formats.clone(), goes_ahead.clone(), self.clone());
-                let lines = matches
-                    .flat_map(move |matches| (goes_ahead[matches.query] == is_urgent).then(|| formats.format(matches)));
+                let lines = matches.flat_map(move |matches| {
+                    let by_sink = matches.split_by(|query| formats.routing.by_query[query]).into_iter();
+                    let own = by_sink.filter(|(sink, _)| goes_ahead[*sink] == is_urgent);
+                    own.map(|(_, matches)| formats.format(matches)).collect::<Vec<_>>()
+                });
                 let merged = outputs.merger.merge_on(if self.has_one_writer { 0 } else { first_worker }, lines);
                 let written = merged.inspect_core(move |seen| {
                     let Some((time, batches)) = seen.ok().and_then(|seen| Some((*seen.0.least()?, seen.1))) else {

@@ -77,16 +77,19 @@ impl Formats {
     }
 
     /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the query of each, and perhaps a digest.
+    ///
+    /// The rows must all be for one sink.
     pub fn format(&self, mut matches: Matches) -> Batch {
-        let sink = self.routing.by_query[matches.query];
+        let sink = self.routing.by_query[matches.query(0)];
         let has_ids = self.routing.shapes[sink].has_ids;
-        if let Some(column) = self.open_columns[matches.query].filter(|_| has_ids) {
+        if let Some(column) = self.open_columns[matches.query(0)].filter(|_| has_ids) {
             matches = ids::without_earlier_ids(matches, column);
         }
         let cells = self.grids[sink].as_ref().map(|grid| grid.format(&matches));
         let json = if cells.is_none() || has_ids { self.json.format(&matches) } else { Default::default() };
         let digests = has_ids.then(|| ids::digests(&matches.batch, &json));
-        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(vec![matches.query as i64; matches.batch.len()])];
+        let queries = (0..matches.batch.len()).map(|row| matches.query(row) as i64).collect();
+        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(queries)];
         matches.batch.with_columns(columns.into_iter().map(Into::into).chain(digests).collect())
     }
 }

@@ -26,8 +26,8 @@ pub(super) fn digests(rows: &Batch, json: &Texts) -> Column {
 }
 
 /// `matches` without any id that `SELECT *` has passed on from the input, in its map of all fields at `column`.
-pub(super) fn without_earlier_ids(matches: Matches, column: usize) -> Matches {
-    let Matches { query, batch } = matches;
+pub(super) fn without_earlier_ids(mut matches: Matches, column: usize) -> Matches {
+    let batch = matches.batch;
     let strip = |row: usize| match batch.columns()[column].get(row) {
         Value::Map(fields) => Value::Map(fields.iter().filter(|field| field.0 != ROW_ID).cloned().collect()),
         other => other,
@@ -35,7 +35,8 @@ pub(super) fn without_earlier_ids(matches: Matches, column: usize) -> Matches {
     let mut columns = batch.columns().to_vec();
     columns[column] = Column::from_values(columns[column].layout(), (0..batch.len()).map(strip));
     let starts = batch.start_times().to_vec();
-    Matches { query, batch: batch.with_columns(columns).with_starts(starts) }
+    matches.batch = batch.with_columns(columns).with_starts(starts);
+    matches
 }
 
 /// Tells equal rows apart. They have one end, and a checkpoint never falls among the rows of one time.

@@ -66,9 +66,9 @@ impl Grid {
 
     /// The line of each row, with its line ending.
     pub fn format(&self, matches: &Matches) -> Texts {
-        let ((query, places), batch) = (&self.queries[&matches.query], &matches.batch);
-        let (mut lines, mut line) = (Texts::default(), Vec::new());
+        let (batch, mut lines, mut line) = (&matches.batch, Texts::default(), Vec::new());
         for (row, (&start, &end)) in batch.start_times().iter().zip(batch.end_times()).enumerate() {
+            let (query, places) = &self.queries[&matches.query(row)];
             let values = places.iter().map(|place| place.map_or(Value::Null, |at| batch.columns()[at].get(row)));
             line.clear();
             self.write_line([query.clone(), self.time(start), self.time(end)].into_iter().chain(values), &mut line);

@@ -62,10 +62,11 @@ impl JsonLines {
 
     /// The line of each row, with its line ending.
     pub fn format(&self, matches: &Matches) -> Texts {
-        let (template, batch) = (&self.queries[matches.query], &matches.batch);
+        let batch = &matches.batch;
         let (mut lines, mut line, mut digits) = (Texts::default(), Vec::new(), itoa::Buffer::new());
         let end_name = format!(",\"{END_TIME}\":");
         for (row, (&start, &end)) in batch.start_times().iter().zip(batch.end_times()).enumerate() {
+            let template = &self.queries[matches.query(row)];
             line.clone_from(&template.opening);
             line.extend_from_slice(digits.format(to_millis(start)).as_bytes());
             line.extend_from_slice(end_name.as_bytes());

@@ -274,10 +274,10 @@ impl Places {
         drop_front(&mut self.roots, count);
     }
 
-    /// Makes derived events those of the query at `statement`.
-    pub fn set_statement(&mut self, statement: u32) {
+    /// Makes each derived event one of the query at its statement.
+    pub fn set_statements(&mut self, statements: impl Iterator<Item = u32>) {
         let mut first = 0;
-        for &end in &self.tail_ends {
+        for (&end, statement) in self.tail_ends.iter().zip(statements) {
             self.words[first] = self.words[first] >> 32 << 32 | u64::from(statement);
             first = end;
         }

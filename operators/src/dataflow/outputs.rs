@@ -80,8 +80,7 @@ impl<'s, T: Ordered> Outputs<'s, T> {
                 input.for_each(|stamp, batches| {
                     let Some(time) = stamp.least() else { return };
                     let (capability, mut failures) = (|port| stamp.delayed(time, port), Vec::new());
-                    let own = batches.iter().filter(|matches| matches.query == decoder.query);
-                    let rows = own.flat_map(|matches| decoder.rows(&matches.batch));
+                    let rows = batches.iter().flat_map(|matches| decoder.rows(matches));
                     let rows = rows.filter_map(|row| row.map_err(|failure| failures.push(failure)).ok());
                     port.give_each(rows.map(|(end, row)| (pace.timestamp(end), row)), &capability);
                     failure_port.give(failures, &capability);

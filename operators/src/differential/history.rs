@@ -175,8 +175,9 @@ impl Past {
 
 fn take_outcomes(engine: &mut Engine, plan: &Plan) -> Vec<Outcome> {
     let mut outcomes: Vec<_> = Notice::failures(engine.take_notices(), plan).map(Outcome::Failure).collect();
-    for crate::Matches { query, batch } in engine.take_matches() {
-        outcomes.extend((0..batch.len()).map(|row| {
+    for matches in engine.take_matches() {
+        outcomes.extend((0..matches.batch.len()).map(|row| {
+            let (query, batch) = (matches.query(row), &matches.batch);
             let values = batch.columns().iter().map(|column| column.get(row)).collect();
             Outcome::Row { query, times: (batch.start_times()[row], batch.end_times()[row]), values }
         }));

@@ -12,8 +12,8 @@ use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use super::Error;
 use super::fit::converts;
 use super::shape::{Shape, shape};
-use crate::data::Batch;
 use crate::notice::Failure;
+use crate::stage::Matches;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -74,9 +74,11 @@ impl Decoder {
         Ok(Self { query, name: name.into(), fields, every, is_tuple })
     }
 
-    /// Each row of `batch`, with its end.
-    pub fn rows<R: DeserializeOwned>(&self, batch: &Batch) -> impl Iterator<Item = Result<(Micros, R), Failure>> {
-        batch.start_times().iter().zip(batch.end_times()).enumerate().map(|(row, (&start, &end))| {
+    /// Each of the query's rows among `matches`, with its end.
+    pub fn rows<R: DeserializeOwned>(&self, matches: &Matches) -> impl Iterator<Item = Result<(Micros, R), Failure>> {
+        let batch = &matches.batch;
+        matches.rows_of(self.query).map(|row| {
+            let (start, end) = (batch.start_times()[row], batch.end_times()[row]);
             self.row((start, end), |column| batch.columns()[column].get(row)).map(|row| (end, row))
         })
     }

@@ -10,6 +10,7 @@ mod clock;
 mod dispatch;
 mod family;
 mod insert;
+mod matches;
 mod node;
 mod priority;
 mod reorder;
@@ -26,13 +27,13 @@ use epl_compiler::Plan;
 use epl_compiler::plan::{FeedId, Kernel, NodeId, Output, QueryId, Schedule};
 use epl_compiler::time::Micros;
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 pub use self::admit::Events;
 use self::agenda::Agenda;
 pub use self::clock::Until;
 pub(crate) use self::clock::{Clock, Reading, Seen};
 use self::dispatch::{Dispatcher, Sender};
+pub use self::matches::Matches;
 use self::node::Node;
 use self::priority::Priorities;
 pub(crate) use self::reorder::Reorder;
@@ -46,15 +47,6 @@ use crate::notice::{Notice, Rejection, Tally};
 const FUEL: u64 = 1 << 16;
 /// What a step costs however little it does, in the same units.
 const STEP_COST: u64 = 16;
-
-/// Rows of one query, in event order.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Matches {
-    /// The query.
-    pub query: QueryId,
-    /// The rows, with the columns that the plan lists for that query.
-    pub batch: Batch,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Worker {
@@ -111,6 +103,10 @@ struct Bounds {
     horizon: Micros,
     /// The time before which no node that sleeps will make a row.
     sleepers: Micros,
+}
+
+fn printed_query(outputs: &[Output]) -> Option<QueryId> {
+    outputs.iter().find_map(|output| if let Output::Print(query) = output { Some(*query) } else { None })
 }
 
 pub(crate) struct Stage {
@@ -277,12 +273,12 @@ impl Stage {
             return spent;
         }
         self.copies = 0;
-        if let Some(family) = run.plan.sharing.families.get(&id) {
-            let mut counts = std::mem::take(&mut node.counts);
-            counts.split(run.plan, family, rows, |member, rows| {
-                self.deliver((position, member), &run.plan.nodes[member].outputs, rows, run, outbox);
-            });
-            self.nodes[position].counts = counts;
+        if run.plan.sharing.families.contains_key(&id) {
+            let (printed, inserted) = node.counts.share_out(rows);
+            outbox.matches.extend(printed);
+            for (member, rows) in inserted {
+                self.insert((position, member), &run.plan.nodes[member].outputs, &rows, run, outbox);
+            }
             return spent + self.copies;
         }
         let outputs = &run.plan.nodes[id].outputs;
@@ -305,6 +301,23 @@ impl Stage {
         if rows.is_empty() {
             return;
         }
+        self.insert((position, id), outputs, &rows, run, outbox);
+        if let Some(query) = printed_query(outputs).filter(|_| self.too_large.is_none()) {
+            rows.columns.truncate(run.plan.queries[query].columns.len());
+            *self.nodes[position].tally.printed.entry(query).or_default() += rows.len() as u64;
+            outbox.matches.push(Matches::new(query, rows));
+        }
+    }
+
+    /// As [`Self::deliver`], but only for the outputs that are streams.
+    fn insert(
+        &mut self,
+        (position, id): (usize, NodeId),
+        outputs: &[Output],
+        rows: &Batch,
+        run: Run<'_>,
+        outbox: &mut Outbox,
+    ) {
         for output in outputs {
             let Output::Insert(insert) = output else { continue };
             if let Some(copies) = insert.split {
@@ -314,7 +327,7 @@ impl Stage {
                     return;
                 }
             }
-            let events = insert::events(insert, &rows, id, &mut outbox.rejections);
+            let events = insert::events(insert, rows, id, &mut outbox.rejections);
             let sender = Sender {
                 worker: run.worker,
                 stage: Some(self.index),
@@ -323,11 +336,6 @@ impl Stage {
             };
             outbox.send(run.plan, insert.stream, &events, sender);
             outbox.local.drain(..).for_each(|(feed, events)| self.enqueue(feed, events));
-        }
-        if let Some(&Output::Print(query)) = outputs.iter().find(|output| matches!(output, Output::Print(_))) {
-            rows.columns.truncate(run.plan.queries[query].columns.len());
-            *self.nodes[position].tally.printed.entry(query).or_default() += rows.len() as u64;
-            outbox.matches.push(Matches { query, batch: rows });
         }
     }
 
@@ -349,9 +357,9 @@ impl Stage {
     }
 
     fn tallies(&self) -> Vec<Tally> {
-        let of_node = |node: &Node| match self.plan.sharing.families.get(&node.id) {
-            Some(family) => node.counts.tallies(&self.plan, family, &node.tally),
-            None => vec![node.tally.clone()],
+        let of_node = |node: &Node| match self.plan.sharing.families.contains_key(&node.id) {
+            true => node.counts.tallies(&node.tally),
+            false => vec![node.tally.clone()],
         };
         let mut tallies: Vec<Tally> = self.nodes.iter().flat_map(of_node).collect();
         for tally in &mut tallies {

@@ -104,7 +104,7 @@ impl Node {
             loaded: BEGINNING,
             cursor: BEGINNING,
             tally: Tally { node: id, worker: worker.index, ..Tally::default() },
-            counts: Counts::new(plan.sharing.families.get(&id)),
+            counts: Counts::new(plan, id),
             directed: Vec::new(),
         }
     }

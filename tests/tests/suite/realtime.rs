@@ -59,7 +59,7 @@ fn deadlines_go_first_and_then_the_nodes_that_hold_the_most() {
         let (told, names) = (seen.clone(), plan.clone());
         worker.dataflow(|scope| {
             let matches = input.to_stream(scope).run_plan(&plan, Until::LastEvent).matches;
-            matches.inspect(move |rows| told.borrow_mut().push(names.queries[rows.query].name.clone()));
+            matches.inspect(move |rows| told.borrow_mut().push(names.queries[rows.query(0)].name.clone()));
         });
         let column = Column::from_values(timely_epl::Type::Int, (0..3).map(timely_epl::Value::Int));
         input.send(Events::new(

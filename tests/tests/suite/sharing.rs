@@ -74,8 +74,8 @@ fn run(plan: Arc<Plan>, events: &[Value], restarts: bool) -> (BTreeMap<usize, St
         (Engine::new(plan.clone(), Until::LastEvent), BTreeMap::new(), Vec::new());
     let format = JsonLines::new(&plan);
     let mut take = |engine: &mut Engine| {
-        for matches in engine.take_matches() {
-            let text: &mut String = rows.entry(matches.query).or_default();
+        for (query, matches) in engine.take_matches().into_iter().flat_map(|matches| matches.split_by(|query| query)) {
+            let text: &mut String = rows.entry(query).or_default();
             text.extend(format.format(&matches).iter().map(String::from_utf8_lossy));
         }
         notices.extend(engine.take_notices().into_iter().map(without_effort));

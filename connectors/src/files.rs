@@ -111,6 +111,8 @@ struct Opened {
     text: Option<(Digester, u64)>,
     /// The rows that earlier runs have read.
     spent: RowSet,
+    /// Whether those are the rows of a table, which no run has really read.
+    is_new_table: bool,
 }
 
 /// The regular files of a run. A file in any order, even newest first, is served in an order in which the least
@@ -136,7 +138,8 @@ impl Files {
         spans: &[Span],
     ) {
         self.schedule.extend(spans.iter().map(|&span| (source.number, span)));
-        self.files.insert(source.number, Opened { source, layout, chunks, text, spent: RowSet::default() });
+        let (spent, is_new_table) = Default::default();
+        self.files.insert(source.number, Opened { source, layout, chunks, text, spent, is_new_table });
     }
 
     pub(crate) fn finish(&mut self, meter: Arc<Meter>) {

@@ -110,7 +110,7 @@ pub(crate) struct Target {
     time_choices: Vec<Vec<usize>>,
     pub fields: Vec<(Field, Origin)>,
     pub is_declared: bool,
-    is_timeless: bool,
+    pub is_timeless: bool,
 }
 
 #[derive(Clone, Copy)]

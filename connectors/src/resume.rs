@@ -18,7 +18,7 @@ pub fn resume(
     (tables, watermark): (&BTreeSet<StreamId>, Micros),
 ) -> Result<(), Error> {
     let mut marks = BTreeMap::new();
-    for Bookmark { source, name, reached } in bookmarks {
+    for Bookmark { source, name, reached } in files.still_hold(bookmarks) {
         let fail = |cause: &str| Err(Error::new(name, cause));
         let is_given = files.names().chain(live.iter().map(Live::name)).any(|given| given == name);
         match reached {

@@ -144,6 +144,7 @@ impl Checkpoint {
             bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
         }
         let mut resume = fit(plan, snapshot, reset)?;
+        files.changed_tables(&ledger.sources).into_iter().for_each(|table| resume.empty_table(table));
         let mut tables = resume.unfilled_tables();
         epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;
         files.earlier_rows(&tables.clone(), |events| {

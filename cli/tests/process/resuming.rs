@@ -137,6 +137,32 @@ fn a_new_query_finds_the_rows_of_a_table_that_were_read_before_it() {
     assert_eq!(Vec::from_iter(rows), ["first,10,", "first,30,", "second,40,"]);
 }
 
+#[test]
+fn a_table_with_no_time_is_what_its_file_says_now() {
+    let (job, run) = (begun(), format!("{RUN} --input t.csv --workers 2"));
+    append(&job, "job.epl", "CREATE TABLE t (id STRING, x BIGINT) KEY id;\n");
+    append(&job, "job.epl", "CREATE QUERY look SELECT t[a.id].x AS n FROM e a PATTERN a;\n");
+    for (second, table) in (1..).zip(["a,1\n", "a,1\nb,2\n", "a,1\nb,2\n", "b,3\n"]) {
+        job.write("t.csv", format!("id,x\n{table}"));
+        append(&job, "e.csv", &format!("{second}000,a,0\n{second}001,b,0\n"));
+        assert_exits(&job.run(&run), 0, "");
+    }
+    let found = later_rows(&job).into_iter().filter_map(|row| Some(row.strip_prefix("look,")?.to_owned()));
+    assert_eq!(found.collect::<String>(), "1,,1,2,1,2,,3,");
+    job.write("t.csv", "id,x\nb,three\n");
+    assert_exits(&job.run(&run), 1, "t.csv: line 2: ");
+}
+
+#[test]
+fn a_file_may_have_had_only_its_header() {
+    let job = Job::empty();
+    job.write("job.epl", PAIR);
+    job.write("e.csv", "ts,id,n\n");
+    assert_exits(&job.run(RUN), 0, "");
+    append(&job, "e.csv", "1,a,1\n2,a,2\n");
+    assert_exits(&job.run(RUN), 0, "pair: 1 row");
+}
+
 /// Writes `text` to a run's standard input, which stays open, and sends it a signal once it has so many rows.
 fn interrupt(job: &Job, options: &str, text: &str, (rows, name): (usize, &str)) -> Output {
     let mut child = job.start(&format!("{} {options}", RUN.replace("e.csv", "e=-")));

@@ -53,11 +53,36 @@ impl Opened {
     fn streams(&self) -> impl Iterator<Item = StreamId> {
         self.layout.targets.iter().filter_map(|target| target.stream)
     }
+
+    /// Whether it has nothing but the rows of tables with no time, and is not what any of `bookmarks` has read.
+    fn is_changed_table(&self, bookmarks: &[Bookmark]) -> bool {
+        let (mut targets, text) = (self.layout.targets.iter(), self.text.as_ref().map(|text| text.0.prefix()));
+        let is_known = |known: &Bookmark| matches!(&known.reached, Reached::File(mark) if Some(mark.text) == text);
+        targets.all(|target| target.is_timeless || target.stream.is_none())
+            && self.streams().next().is_some()
+            && !bookmarks.iter().any(is_known)
+    }
 }
 
 impl Files {
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         self.files.values().map(|file| &file.source.name)
+    }
+
+    /// The tables that have no time field, and whose files are new or have changed since `bookmarks`. Such a file is
+    /// the table as it is now, so the saved rows must make way for it.
+    pub fn changed_tables(&self, bookmarks: &[Bookmark]) -> BTreeSet<StreamId> {
+        self.files.values().filter(|file| file.is_changed_table(bookmarks)).flat_map(Opened::streams).collect()
+    }
+
+    /// The bookmarks that still hold, without those of the files of [`Files::changed_tables`].
+    pub(crate) fn still_hold<'b>(&self, bookmarks: &'b [Bookmark]) -> Vec<&'b Bookmark> {
+        let changed: Vec<&Opened> = self.files.values().filter(|file| file.is_changed_table(bookmarks)).collect();
+        let is_of = |Bookmark { name, reached, .. }: &Bookmark, file: &Opened| {
+            let starts_with = |text| file.text.iter().flat_map(|text| &text.0.found).any(|found| found.0 == text);
+            file.source.name == *name || matches!(reached, Reached::File(mark) if starts_with(mark.text))
+        };
+        bookmarks.iter().filter(|bookmark| !changed.iter().any(|file| is_of(bookmark, file))).collect()
     }
 
     /// The number and name of each file that starts with `text`, and whether it goes on within the last line of that.
@@ -97,6 +122,7 @@ impl Files {
         for (number, file) in &mut self.files {
             let is_table = file.streams().next().is_some() && file.streams().all(|stream| tables.contains(&stream));
             let before = Vec::from_iter(is_table.then_some((watermark, file.end_line())));
+            file.is_new_table = is_table && !spent.contains_key(number);
             file.spent = spent.remove(number).unwrap_or(RowSet { lines: Vec::new(), before });
         }
         self.meter.add((0..self.schedule.len()).filter(|&chunk| self.is_spent(chunk)).count());
@@ -115,6 +141,9 @@ impl Files {
                 let chunk = file.source.read(place).map_err(|error| file.source.error(error))?;
                 let decoded =
                     decode(&file.layout, &chunk, |row, end, _| file.spent.covers(row.line..row.line + 1, end));
+                if let Some(bad) = decoded.bad_rows.first().filter(|_| file.is_new_table) {
+                    return Err(file.source.error(format_args!("line {}: {}", bad.position.line(), bad.cause)));
+                }
                 decoded.events.iter().for_each(&mut take);
             }
         }

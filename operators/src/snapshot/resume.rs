@@ -110,6 +110,16 @@ impl Resume {
 
     /// As [`Resume::new`], but the queries with these names start afresh, as new ones do.
     pub fn resetting(plan: &Arc<Plan>, snapshot: Snapshot, afresh: &[String]) -> Result<Self, RestoreError> {
+        // Before the first event there is nothing to lose, and the types of undeclared fields are not yet known.
+        let is_blank = snapshot.share.clock.is_some_and(|clock| clock.seen.is_none());
+        let blank = (is_blank && snapshot.share.unordered.is_empty()).then(|| snapshot.clone());
+        match (Self::fit(plan, snapshot, afresh), blank) {
+            (Err(RestoreError::Changed(changed)), Some(blank)) => Self::fit(plan, blank, &[afresh, &changed].concat()),
+            (fitted, _) => fitted,
+        }
+    }
+
+    fn fit(plan: &Arc<Plan>, snapshot: Snapshot, afresh: &[String]) -> Result<Self, RestoreError> {
         let Snapshot { labels: saved, share } = snapshot;
         let unordered = share.unordered.iter().map(|events| open_unordered(plan, events));
         let unordered = unordered.collect::<Option<Vec<_>>>().ok_or(RestoreError::DAMAGED)?;
@@ -287,6 +297,19 @@ impl Resume {
     /// [`Resume::fill_table`], or send them again as updates. Until then that query finds nulls.
     pub fn unfilled_tables(&self) -> BTreeSet<StreamId> {
         self.table_rows.keys().map(|&node| self.plan.feeds[self.plan.nodes[node].feeds[1]].stream).collect()
+    }
+
+    /// Forgets the saved rows of `table`, which thus becomes one of [`Resume::unfilled_tables`].
+    pub fn empty_table(&mut self, table: StreamId) {
+        for feed in self.plan.streams[table].readers.iter().map(|&feed| &self.plan.feeds[feed]) {
+            let node = &self.plan.nodes[feed.node];
+            if matches!(node.kernel, Kernel::Enrich(_)) && self.plan.feeds[node.feeds[1]].stream == table {
+                self.table_rows.insert(feed.node, Batch::default());
+                self.origins[feed.node]
+                    .iter_mut()
+                    .for_each(|origin| (origin.holders[0], origin.feeds[1]) = (None, None));
+            }
+        }
     }
 
     /// Takes earlier updates of one of [`Resume::unfilled_tables`], in any order. It passes over any other events.

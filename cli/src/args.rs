@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use epl_compiler::time::{self, Micros};
-use epl_connectors::SourceSpec;
+use epl_connectors::{Idle, SourceSpec, Taps};
 
 use bytesize::ByteSize;
 use epl_compiler::{Limit, Limits};
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::CheckpointArgs;
 use crate::cluster::ClusterArgs;
 use crate::reading::Reading;
+use crate::sinks::Outlets;
 
 /// Finds patterns in streams of events.
 #[derive(Parser)]
@@ -24,8 +25,9 @@ pub(crate) struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub(crate) enum Command {
-    /// Runs a program over files or standard input, and prints its rows
+    /// Runs a program over files or live sources, and prints its rows
     #[command(after_help = "Exit status: 0 all input was used; 1 an error stopped the run; 2 wrong usage;\n\
                             3 the run finished, but some rows were rejected or late.")]
     Run {
@@ -106,9 +108,14 @@ pub(crate) struct Job {
     #[arg(required = true, value_name = "PROGRAM")]
     pub programs: Vec<PathBuf>,
 
-    /// A CSV, JSON or log file, which may be compressed, or - for standard input. May be repeated
+    /// A CSV, JSON or log file, which may be compressed; - for standard input; or tcp://HOST:PORT to listen on,
+    /// mqtt://BROKER/TOPIC or kafka://BROKERS/TOPIC. May be repeated
     #[arg(short, long = "input", value_name = "[STREAM=]SOURCE", value_parser = source)]
     pub inputs: Vec<SourceSpec>,
+
+    /// Read on as the input files grow, and through their rotation
+    #[arg(short, long)]
+    pub follow: bool,
 
     /// Print only these queries
     #[arg(long, value_name = "QUERY,...", value_delimiter = ',')]
@@ -126,9 +133,14 @@ pub(crate) struct Job {
     #[arg(long, value_name = "TIME|+DURATION", allow_hyphen_values = true)]
     pub until: Option<String>,
 
-    /// How much disorder to wait for on a live source [default: the streams' WATERMARK, or 0]
+    /// How much disorder to wait for on a live source [default: the streams' WATERMARK, or 1sec]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     pub lateness: Option<Micros>,
+
+    /// Once a live source has been connected and quiet this long, its clock follows this far behind the wall clock
+    /// [default: 3sec, or off for a pipe]
+    #[arg(long, value_name = "DURATION|off", value_parser = idle)]
+    pub idle: Option<Idle>,
 
     /// The order of work. It never changes the result [default: priority if a query has a DEADLINE]
     #[arg(long, value_enum)]
@@ -145,6 +157,10 @@ pub(crate) struct Job {
 
     #[command(flatten)]
     pub reading: Reading,
+
+    /// The live sources, which outlive a run.
+    #[arg(skip)]
+    pub taps: Taps,
 }
 
 impl Job {
@@ -155,6 +171,10 @@ impl Job {
             .for_each(|&(limit, value)| limits.set(limit, value).expect("it was checked when it was parsed"));
         limits
     }
+}
+
+fn idle(text: &str) -> Result<Idle, String> {
+    if text.eq_ignore_ascii_case("off") { Ok(Idle::Never) } else { time::parse_duration(text).map(Idle::After) }
 }
 
 fn limit(text: &str) -> Result<(Limit, u64), String> {
@@ -170,8 +190,9 @@ fn limit(text: &str) -> Result<(Limit, u64), String> {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Writing rows")]
 pub(crate) struct Destinations {
-    /// Write the rows of one query, or of all the others, to this file. May be repeated
-    #[arg(short, long = "output", value_name = "[QUERY=]FILE", value_parser = named_path)]
+    /// Write the rows of one query, or of all the others, to a file, tcp://HOST:PORT, a webhook at http[s]://URL,
+    /// mqtt://BROKER/TOPIC or kafka://BROKERS/TOPIC. May be repeated
+    #[arg(short, long = "output", value_name = "[QUERY=]SINK", value_parser = named_path)]
     pub outputs: Vec<(Option<String>, PathBuf)>,
 
     /// The form of the rows [default: csv in a .csv file, table on a terminal, otherwise jsonl]
@@ -185,12 +206,15 @@ pub(crate) struct Destinations {
     /// Give each row a column _id_ that is the same in every run, by which a reader can drop repeats
     #[arg(long)]
     pub row_ids: bool,
+
+    #[command(flatten)]
+    pub outlets: Outlets,
 }
 
 /// Splits `NAME=PATH`. A path may itself hold `=`, as `logs/day=3/events.csv` does.
 fn named_path(text: &str) -> Result<(Option<String>, PathBuf), String> {
     match text.split_once('=') {
-        Some((_, "")) => Err("the file after `=` is missing".into()),
+        Some((name, "")) if !name.contains("://") => Err("the file after `=` is missing".into()),
         Some((name, path)) if !name.contains(['/', '\\']) && !Path::new(text).exists() => {
             Ok((Some(name.into()), path.into()))
         }

@@ -76,7 +76,7 @@ fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console)
     let mut parsed = (0..files.chunk_count()).map(load).collect::<Result<Vec<_>, Error>>()?;
     for source in live {
         let mut watermark = Micros::MIN;
-        for round in source.start(workers, || ()).receiver {
+        for round in &source.start(workers, || ()).receiver {
             match round {
                 Round::Rows(decoded, next, _) => parsed.push((std::mem::replace(&mut watermark, next), decoded)),
                 Round::End(end) => end?,

@@ -10,6 +10,7 @@ mod checkpoint;
 mod cluster;
 mod commands;
 mod console;
+mod embedded;
 #[allow(dead_code)]
 mod http;
 mod problems;
@@ -20,6 +21,7 @@ mod serve;
 mod session;
 mod sinks;
 mod start;
+mod status;
 mod summary;
 
 use std::ffi::OsString;
@@ -29,6 +31,7 @@ use clap::Parser;
 
 use crate::console::Console;
 pub use crate::console::Terminals;
+pub use crate::embedded::Embedded;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +77,25 @@ pub fn main(
 pub fn main_on(
     terminals: Terminals,
     arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
-    mut stdout: Box<dyn Write + Send>,
+    stdout: Box<dyn Write + Send>,
     stderr: Box<dyn Write + Send>,
+) -> Status {
+    main_with(terminals, arguments, (stdout, stderr), |_| ())
+}
+
+/// `amend` may change the command once it has been parsed.
+fn main_with(
+    terminals: Terminals,
+    arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    (mut stdout, stderr): (Box<dyn Write + Send>, Box<dyn Write + Send>),
+    amend: impl FnOnce(&mut args::Command),
 ) -> Status {
     let console = Console::new(stderr, terminals);
     let outcome = match args::Cli::try_parse_from(arguments) {
-        Ok(cli) => commands::run(cli.command, stdout, &console),
+        Ok(mut cli) => {
+            amend(&mut cli.command);
+            commands::run(cli.command, stdout, &console)
+        }
         Err(error) if error.use_stderr() => {
             console.say(error.to_string().trim_end());
             Ok(Status::Usage)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use epl_connectors::{BadRow, Files};
+use epl_connectors::{BadRow, Files, Row};
 use serde::{Deserialize, Serialize};
 use timely_epl::data::Position;
 use timely_epl::time::{self, Micros};
@@ -38,6 +38,12 @@ fn origin(position: Position) -> (usize, u64) {
 impl Problem {
     pub fn of_row(BadRow { position, cause, text, lateness }: BadRow) -> Self {
         Self { origin: Some(origin(position)), time: None, query: None, cause, text: Some(text), lateness }
+    }
+
+    /// A row of output that a sink could not take.
+    pub fn of_refusal(row: &Row<'_>, cause: String) -> Self {
+        let (query, text) = (Some(row.query.into()), Some(String::from_utf8_lossy(row.line.trim_ascii_end()).into()));
+        Self { origin: None, time: Some(row.place.time), query, cause, text, lateness: None }
     }
 
     pub fn of_rejection(rejection: Rejection, plan: &Plan) -> Self {
@@ -148,14 +154,15 @@ impl Problems {
                 (a.time, a.origin, rank(a), &a.query, &a.cause).cmp(&(b.time, b.origin, rank(b), &b.query, &b.cause))
             });
             // An event that goes to every worker, or to two aliases, fails the same way in each.
-            problems.dedup();
+            problems.dedup_by(|a, b| a == b && a.text.is_none());
             problems.iter().try_for_each(|problem| self.report(problem))?;
         }
         self.rejects.iter_mut().try_for_each(Sink::flush)
     }
 
-    /// To be called when the input has ended, and all have been reported.
-    pub fn finish(&self) -> Result<()> {
+    /// To be called when the input has ended.
+    pub fn finish(&mut self) -> Result<()> {
+        self.release(None)?;
         self.rejects.iter().try_for_each(Sink::end_file)
     }
 

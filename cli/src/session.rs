@@ -61,6 +61,9 @@ impl Session {
             job.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let read_options = ReadOptions {
             lateness: job.lateness,
+            idle: job.idle.unwrap_or_default(),
+            follows: job.follow,
+            taps: job.taps.clone(),
             batch_rows: job.batch_size.map(usize::from),
             threads: workers,
             longest_row: limits.get(Limit::LineLength),
@@ -89,7 +92,7 @@ impl Session {
 }
 
 fn read_program(path: &std::path::Path, most_bytes: usize) -> Result<Source> {
-    let name = path.display().to_string();
+    let name = epl_connectors::Address::name_of(&path.to_string_lossy());
     let text = epl_connectors::read_text(path, most_bytes).with_context(|| name.clone())?;
     Ok(Source::new(name, text))
 }

@@ -14,6 +14,7 @@ use crate::punctuality::Timekeeper;
 use crate::runner::{Intake, Keeper, Outset, Run};
 use crate::session::Session;
 use crate::sinks::{Formats, Opening, Routing, Sinks};
+use crate::status::with_status;
 use crate::{Console, Status, summary};
 
 pub(crate) fn run_program(
@@ -22,13 +23,20 @@ pub(crate) fn run_program(
     stdout: Box<dyn Write + Send>,
     console: &Console,
 ) -> Result<Status> {
+    let has_outlets = destinations.outputs.iter().any(|output| destinations.outlets.has(&output.1));
     let mut checkpoints = checkpoint_args.open(cluster_args.is_first(), console)?;
+    let (for_sources, folder) =
+        (console.clone(), checkpoint_args.folder.as_deref().filter(|_| cluster_args.is_first()));
+    job.taps.connect(folder, move |message| for_sources.say(message));
+    if let Some((folder, checkpoints)) = folder.zip(checkpoints.as_ref()) {
+        destinations.outlets.resume_in(folder, checkpoints.signals.flag());
+    }
     // A file that any number of processes can go on with has one writer, and so have ids that tell equal rows apart.
-    let has_one_writer = checkpoints.is_some() || destinations.row_ids;
-    let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids);
+    let has_one_writer = checkpoints.is_some() || destinations.row_ids || has_outlets;
+    let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids, has_outlets);
     let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster_args, console, |cluster| {
         if let Some(cluster) = cluster {
-            cluster.agree("a different --checkpoint, --reset or --row-ids", terms)?;
+            cluster.agree("a different --checkpoint, --reset or --row-ids, or another kind of --output", terms)?;
             checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
         }
         Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
@@ -41,8 +49,7 @@ pub(crate) fn run_program(
     let (resume, ledger) = resumed.transpose()?.unzip();
 
     let marks = ledger.as_ref().map(|ledger| &ledger.outputs[..]);
-    let has_gap = live.iter().any(Live::has_gap);
-    let opening = if checkpoints.is_some() { Opening::Saved { marks, has_gap } } else { Opening::Plain };
+    let opening = if checkpoints.is_some() { Opening::Saved { marks } } else { Opening::Plain };
     let destinations = if has_one_writer { destinations.clone() } else { cluster_args.own_files(destinations) };
     let create = || Sinks::create((job, &destinations, &plan), (stdout, console), opening, !live.is_empty());
     let (sinks, rejects) = (cluster_args.is_first() || !has_one_writer).then(create).transpose()?.unzip();
@@ -69,8 +76,14 @@ pub(crate) fn run_program(
     }
     let (keeper, signals) = checkpoints.map_or((None, None), |Checkpoints { folder, every, signals, .. }| {
         let (live, is_resumed) = (live.iter().map(Live::bookmark).collect(), resume.is_some());
-        let outset =
-            Outset { files: files.clone(), live, intake: intake.clone(), is_resumed, timekeeper: timekeeper.clone() };
+        let outset = Outset {
+            files: files.clone(),
+            live,
+            intake: intake.clone(),
+            is_resumed,
+            timekeeper: timekeeper.clone(),
+            taps: job.taps.clone(),
+        };
         (folder.map(|folder| Keeper::new(plan.clone(), (folder, every), outset, until.latest())), Some(signals))
     });
     let run = Run {
@@ -86,7 +99,7 @@ pub(crate) fn run_program(
         timekeeper: timekeeper.clone(),
         ..Run::new(plan.clone(), (workers, until), files, problems)
     };
-    let outcome = console.with_bar(|| run.execute())?;
+    let outcome = with_status(&job.taps, console, || console.with_bar(|| run.execute()))?;
     summary::write(&plan, until, &sources, &outcome, console)?;
     summary::say_list(console, timekeeper.map(|timekeeper| timekeeper.summary()).unwrap_or_default(), "deadlines");
     Ok(outcome.problems.status())

@@ -10,6 +10,10 @@ use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use crate::live::Clock;
+use crate::live::entry::Totals;
+use crate::sources::{Place, TEXT_LANE};
+
 /// How far one source has been read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bookmark {
@@ -22,7 +26,9 @@ pub struct Bookmark {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Reached {
     File(FileMark),
+    /// It is only read, and goes on as [`Reached::Live`].
     Pipe(PipeMark),
+    Live(Box<LiveMark>),
 }
 
 /// The start of a text.
@@ -62,6 +68,31 @@ pub(crate) struct PipeMark {
     pub next_line: u64,
     /// The end of the latest event.
     pub latest: Option<Micros>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LiveMark {
+    /// The name of its journal.
+    pub journal: u64,
+    pub totals: Totals,
+    pub clock: Clock,
+}
+
+impl LiveMark {
+    pub fn of_pipe(pipe: &PipeMark, journal: u64, lateness: Micros) -> Self {
+        let place = Place { first_row: pipe.opening, text: pipe.text, rest: Vec::new() };
+        let totals = Totals {
+            lines: pipe.next_line.saturating_sub(1),
+            open_lanes: [TEXT_LANE.into()].into(),
+            positions: [(TEXT_LANE.into(), place.to_position())].into(),
+            ..Totals::default()
+        };
+        Self {
+            journal,
+            totals,
+            clock: Clock::at(TEXT_LANE, pipe.latest.map_or(Micros::MIN, |latest| latest - lateness)),
+        }
+    }
 }
 
 impl RowSet {

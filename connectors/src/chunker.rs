@@ -12,13 +12,21 @@ use crate::text::{Bytes, Changes};
 use epl_compiler::Limit;
 
 /// The size of a chunk: large enough to spread the cost of a round, and small enough to stay in cache.
-const CHUNK_BYTES: usize = 256 << 10;
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Chunk {
     pub bytes: Vec<u8>,
     pub place: ChunkPlace,
     /// The line of each record, if they have been sorted. Otherwise they count on from the first.
     pub lines: Vec<u64>,
+}
+
+impl Chunk {
+    /// Rows that cannot be read again.
+    pub fn of_rows(bytes: Vec<u8>, first_line: u64) -> Self {
+        let place = ChunkPlace { offset: 0, length: bytes.len(), first_line, is_spooled: false, sorted_rows: 0 };
+        Self { bytes, place, lines: Vec::new() }
+    }
 }
 
 /// Where a chunk lies in its source.
@@ -109,12 +117,13 @@ impl Chunker {
             if let Some(length) = measure(unread, self.has_ended).or(self.has_ended.then_some(unread.len())) {
                 return Ok(&self.buffer[self.unread.start..][..length]);
             }
-            // Telling the format takes a few rows, and `next_chunk` holds each to the limit.
-            if unread.len() > self.longest_row.max(8 * CHUNK_BYTES) {
-                return Err(self.too_long(self.line));
-            }
-            self.fill()?;
+            self.read_more()?;
         }
+    }
+
+    /// What has been read and not given out.
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.unread.clone()]
     }
 
     /// Passes over `length` bytes.
@@ -129,7 +138,11 @@ impl Chunker {
     }
 
     /// Reads a chunk's worth of a file. A pipe is read once, so that a quiet one yields what it has.
-    fn fill(&mut self) -> io::Result<()> {
+    pub fn read_more(&mut self) -> io::Result<()> {
+        // Telling the format takes a few rows, and `next_chunk` holds each to the limit.
+        if self.unread.len() > self.longest_row.max(8 * CHUNK_BYTES) {
+            return Err(self.too_long(self.line));
+        }
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
         let full = self.unread.end + CHUNK_BYTES;
@@ -161,9 +174,9 @@ impl Chunker {
         }
     }
 
-    /// Whether it has read a whole record that it has not given out.
+    /// Whether [`Chunker::next_chunk`] would not have to read.
     pub fn has_record(&self) -> bool {
-        self.whole_records()(&self.buffer[self.unread.clone()], self.has_ended).is_some()
+        self.has_ended || self.whole_records()(self.unread(), false).is_some()
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Option<Chunk>> {

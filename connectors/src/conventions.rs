@@ -12,7 +12,7 @@ use crate::dates::{Calendar, Clues, DateOrder};
 use crate::format::Slot;
 use crate::kinds::Kinds;
 use crate::numbers::DecimalMark;
-use crate::source::Source;
+use crate::source::SourceInfo;
 use crate::survey::{Survey, Surveyor};
 
 pub(crate) struct Conventions {
@@ -67,7 +67,7 @@ impl Conventions {
     /// A column's own numbers decide its mark. If they cannot, those of the other columns do.
     pub fn settle_marks(
         &mut self,
-        source: &Source,
+        source: &SourceInfo,
         (surveyor, survey): (&Surveyor, &mut Survey),
         options: &ReadOptions,
     ) -> Result<(), String> {

@@ -32,6 +32,8 @@ pub struct BadRow {
 pub struct RowCounts {
     /// The events of each stream that a query reads.
     pub read: BTreeMap<StreamId, u64>,
+    /// The rows of those streams that came too late, which are not among the events.
+    pub late: BTreeMap<StreamId, u64>,
     /// The rows of other streams.
     pub unread: u64,
     /// The name of one such stream.
@@ -46,6 +48,7 @@ impl RowCounts {
     /// Adds `other` to these.
     pub fn add(&mut self, other: &RowCounts) {
         other.read.iter().for_each(|(&stream, count)| *self.read.entry(stream).or_default() += count);
+        other.late.iter().for_each(|(&stream, count)| *self.late.entry(stream).or_default() += count);
         self.unread += other.unread;
         self.passed_over += other.passed_over;
         self.unread_example = self.unread_example.iter().chain(&other.unread_example).min().cloned();
@@ -178,9 +181,16 @@ pub(crate) fn bad_row(layout: &Layout, record: &Record<'_>, cause: String) -> Ba
 
 /// `admit` is asked about each good row in turn, with its end and whether a query reads it.
 #[inline]
-pub(crate) fn decode(
+pub(crate) fn decode(layout: &Layout, chunk: &Chunk, admit: impl FnMut(&Record<'_>, Micros, bool) -> bool) -> Decoded {
+    decode_stamped(layout, chunk, |_| unreachable!("only the rows of live sources have arrival times"), admit)
+}
+
+/// As [`decode`], where `arrival` gives the time of a row that has none, by its line.
+#[inline]
+pub(crate) fn decode_stamped(
     layout: &Layout,
     chunk: &Chunk,
+    arrival: impl Fn(u64) -> Micros,
     mut admit: impl FnMut(&Record<'_>, Micros, bool) -> bool,
 ) -> Decoded {
     let is_utf8 = str::from_utf8(&chunk.bytes).is_ok();
@@ -206,6 +216,9 @@ pub(crate) fn decode(
             let Some(heading) = heading else { return };
             let target = &layout.targets[heading.target];
             let times = match layout.times(record, &heading) {
+                Ok(_) if heading.time_field.is_none() && !target.is_timeless => {
+                    (arrival(record.line), arrival(record.line))
+                }
                 Ok(times) => times,
                 Err(_) if target.stream.is_none() => return,
                 Err(cause) => return reject(cause),

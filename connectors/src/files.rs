@@ -16,7 +16,7 @@ use crate::chunker::{Chunk, ChunkPlace};
 use crate::decode::{Decoded, decode};
 use crate::layout::{Layout, TIMELESS};
 use crate::sort::Span;
-use crate::source::{CHANGED, Source};
+use crate::source::{CHANGED, SourceInfo};
 use crate::survey::{Survey, Surveyor};
 use crate::times::Written;
 use crate::{Error, Meter, Peers};
@@ -103,7 +103,7 @@ impl<I: Iterator<Item = io::Result<Chunk>>> Reading<I> {
 type ChunkRows = (Option<(usize, usize)>, BTreeMap<u64, String>);
 
 struct Opened {
-    source: Source,
+    source: SourceInfo,
     layout: Layout,
     /// In the order of the file.
     chunks: Vec<ChunkPlace>,
@@ -132,7 +132,7 @@ impl Files {
     /// `chunks` are the file's own, and `spans` are those that are served, which differ if it has been sorted.
     pub(crate) fn add(
         &mut self,
-        (source, layout): (Source, Layout),
+        (source, layout): (SourceInfo, Layout),
         text: Option<(Digester, u64)>,
         chunks: Vec<ChunkPlace>,
         spans: &[Span],

@@ -4,22 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use epl_compiler::plan::StreamId;
-use epl_compiler::time::Micros;
+use epl_compiler::time::{Micros, SECOND};
 use epl_compiler::{Observed, Plan};
 
 use crate::bookmark::Digester;
-use crate::chunker::{Chunk, Chunker};
+use crate::chunker::Chunk;
 use crate::conventions::{self, Conventions};
 use crate::dates::{Clues, DateOrder};
 use crate::files::{self, Files, SurveyedChunk};
 use crate::findings::{self, Findings};
 use crate::layout::{self, Layout};
-use crate::live::{Live, Tape};
+use crate::live::{Judge, Live, Tap};
 use crate::sort::{self, Span};
-use crate::source::{Source, SourceSpec};
+use crate::source::{SourceInfo, SourceSpec};
+use crate::sources::{self, Kind};
 use crate::spool::Spool;
 use crate::survey::{Survey, Surveyor};
 use crate::{DecimalMark, Error, Peers, ReadOptions};
+
+/// How much disorder a live source waits for, unless it is told.
+const USUAL_LATENESS: Micros = SECOND;
 
 /// How one source is read, in words for its user.
 pub struct SourceReport {
@@ -36,19 +40,18 @@ pub struct Inputs {
 }
 
 pub(crate) struct Surveyed {
-    pub source: Source,
+    pub source: SourceInfo,
     pub surveyor: Surveyor,
     pub survey: Survey,
     conventions: Conventions,
     rest: Rest,
-    /// See [`Chunker::into_text`].
+    /// See [`Chunker::into_text`](crate::chunker::Chunker::into_text).
     text: Option<(Digester, u64)>,
 }
 
 enum Rest {
     File(Vec<SurveyedChunk>),
-    /// The chunks that have been read, and the reader of the others.
-    Live(Vec<Chunk>, Chunker),
+    Live(Arc<Tap>),
 }
 
 impl Inputs {
@@ -62,9 +65,11 @@ impl Inputs {
         peers: Option<&dyn Peers>,
     ) -> Result<Self, Error> {
         let spool = Arc::<Spool>::default();
-        options.meter.begin("surveying", specs.iter().filter_map(SourceSpec::size).sum());
-        let open = |spec| Surveyed::open(spec, draft, &options, spool.clone(), peers);
-        let mut sources = specs.iter().enumerate().map(open).collect::<Result<Vec<_>, _>>()?;
+        let is_file = |spec: &&SourceSpec| Kind::of(spec, draft, &options).is_none();
+        options.meter.begin("surveying", specs.iter().filter(is_file).filter_map(SourceSpec::size).sum());
+        let open = |number| Surveyed::open((number, specs), draft, &options, spool.clone(), peers);
+        let mut sources = (0..specs.len()).map(open).collect::<Result<Vec<_>, _>>()?;
+        options.taps.drop_other_journals(options.bookmarks.as_deref().unwrap_or_default())?;
         let first_month = first_month(&sources, &options)?;
         for surveyed in &mut sources {
             surveyed.settle(draft, &options, first_month, peers)?;
@@ -94,8 +99,8 @@ impl Inputs {
         let all_bytes: usize = self.sources.iter().map(Surveyed::file_bytes).sum();
         for surveyed in self.sources {
             let share = surveyed.file_bytes() as f64 / all_bytes as f64;
-            let Surveyed { source, surveyor, conventions, rest, text, .. } = surveyed;
-            let layout = Layout::new(&source, plan, &self.options, &conventions)?;
+            let Surveyed { source, surveyor, survey, conventions, rest, text } = surveyed;
+            let mut layout = Layout::new(&source, plan, &self.options, &conventions)?;
             match rest {
                 Rest::File(chunks) => {
                     let (mut spans, allowance) =
@@ -104,14 +109,18 @@ impl Inputs {
                         .map_err(|error| source.error(error))?;
                     files.add((source, layout), text, chunks.iter().map(|chunk| chunk.0).collect(), &spans);
                 }
-                Rest::Live(read_ahead, chunker) => {
+                Rest::Live(tap) => {
+                    // Where a text's first event has a time, a row that lacks one is faulty, and may be years old.
+                    let first = survey.targets.iter().position(|found| found.rows > 0 && !survey.has_timeless);
+                    first.into_iter().for_each(|target| layout.require_times(&surveyor.layout, target));
                     let declared = layout
                         .targets
                         .iter()
                         .filter_map(|target| plan.streams[target.stream?].input.as_ref()?.watermark);
-                    let lateness = self.options.lateness.or(declared.max()).unwrap_or(0);
-                    let tape = Tape::new(read_ahead, chunker, self.options.bookmarks.is_some());
-                    live.push(Live { source, layout, tape, lateness, plan: plan.clone(), has_gap: false });
+                    let lateness = self.options.lateness.or(declared.max()).unwrap_or(USUAL_LATENESS);
+                    let judge = Judge { source_name: source.name, layout, lateness, plan: plan.clone() };
+                    let most_lines = self.options.batch_rows.map_or(u64::MAX, |rows| rows as u64);
+                    live.push(Live { judge, tap, _taps: self.options.taps.clone(), most_lines, mark: None });
                 }
             }
         }
@@ -147,39 +156,38 @@ fn first_month(sources: &[Surveyed], options: &ReadOptions) -> Result<Option<(i1
 
 impl Surveyed {
     fn open(
-        spec: (usize, &SourceSpec),
+        spec: (usize, &[SourceSpec]),
         draft: &Plan,
         options: &ReadOptions,
         spool: Arc<Spool>,
         peers: Option<&dyn Peers>,
     ) -> Result<Self, Error> {
-        let (source, mut chunker) = Source::open(spec, &layout::expected(spec.1, draft, options), options, spool)?;
+        let (number, specs) = spec;
+        if let Some(kind) = Kind::of(&specs[number], draft, options) {
+            return Self::open_live(spec, kind, draft, options);
+        }
+        let expected = layout::expected(&specs[number], draft, options);
+        let (source, mut chunker) = SourceInfo::open((number, &specs[number]), &expected, options, spool)?;
         let conventions = Conventions::given(options);
         let surveyor = Surveyor::new(Layout::new(&source, draft, options, &conventions)?, &source.format, true);
-        let mut chunks = std::iter::from_fn(|| chunker.next_chunk().transpose());
-        if source.regular_path.is_some() {
-            // Each process of a cluster keeps every chunk, in the same order, so their places are the same in all.
-            let chunks = chunks.map(|chunk| source.keep(chunk?));
-            let (survey, chunks) =
-                files::survey(&surveyor, chunks, options.threads, peers).map_err(|e| source.error(e))?;
-            return Ok(Self {
-                source,
-                surveyor,
-                survey,
-                conventions,
-                rest: Rest::File(chunks),
-                text: chunker.into_text(),
-            });
-        }
+        // Each process of a cluster keeps every chunk, in the same order, so their places are the same in all.
+        let chunks = std::iter::from_fn(|| chunker.next_chunk().transpose()).map(|chunk| source.keep(chunk?));
+        let (survey, chunks) = files::survey(&surveyor, chunks, options.threads, peers).map_err(|e| source.error(e))?;
+        Ok(Self { source, surveyor, survey, conventions, rest: Rest::File(chunks), text: chunker.into_text() })
+    }
+
+    fn open_live(spec: (usize, &[SourceSpec]), kind: Kind, draft: &Plan, options: &ReadOptions) -> Result<Self, Error> {
         /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
         const PATIENCE: usize = 16;
-        let (mut survey, mut read_ahead) = (surveyor.empty(), Vec::new());
-        while !survey.has_rows() && read_ahead.len() < PATIENCE {
-            let Some(chunk) = chunks.next().transpose().map_err(|error| source.error(error))? else { break };
-            survey = surveyor.survey(&chunk, 1);
-            read_ahead.push(chunk);
-        }
-        Ok(Self { source, surveyor, survey, conventions, rest: Rest::Live(read_ahead, chunker), text: None })
+        let is_new = !options.taps.is_open(spec.0) && options.bookmarks.as_ref().is_none_or(|marks| marks.is_empty());
+        let (source, tap, sample) = sources::open(spec, kind, draft, options)?;
+        let conventions = Conventions::given(options);
+        let surveyor = Surveyor::new(Layout::new(&source, draft, options, &conventions)?, &source.format, true);
+        let patience = if is_new && sample.is_some() { PATIENCE } else { 0 };
+        let later = (0..patience).map_while(|index| tap.peek(index)).map(|(line, rows)| Chunk::of_rows(rows, line));
+        let mut surveys = sample.into_iter().chain(later).map(|chunk| surveyor.survey(&chunk, 1));
+        let survey = surveys.find(Survey::has_rows).unwrap_or_else(|| surveyor.empty());
+        Ok(Self { source, surveyor, survey, conventions, rest: Rest::Live(tap), text: None })
     }
 
     /// Settles the source's conventions. A file is surveyed again if the first look could not yet read it rightly.
@@ -231,9 +239,13 @@ impl Surveyed {
         let order = calendar.order.filter(|_| options.date_order.is_none());
         let year = calendar.first_month.filter(|_| options.year.is_none() && self.survey.clues.has(Clues::MONTHS));
         let has_commas = options.decimal.is_none() && marks.values().any(|&mark| mark == Some(DecimalMark::Comma));
+        let mut targets = self.surveyor.layout.targets.iter().zip(&self.survey.targets);
+        let is_stamped = self.survey.has_timeless
+            && targets.any(|(target, found)| target.is_stamped && !target.is_timeless && found.rows > 0);
         let notes = [
             encoding.map(|encoding| format!("decoded as {}; if that is wrong, give --encoding", encoding.name())),
             self.source.note.clone(),
+            is_stamped.then(|| "rows that have no time field get the time of their arrival".into()),
             (!ways.is_empty()).then(|| format!("time is {}", ways.join(" and "))),
             order.map(|order| {
                 format!("dates have the {} first", if order == DateOrder::DayFirst { "day" } else { "month" })

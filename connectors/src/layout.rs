@@ -10,7 +10,7 @@ use crate::conventions::Conventions;
 use crate::dates::{Calendar, Clues};
 use crate::format::{Expected, Reader, Record, Slot, slot_bit};
 use crate::numbers::DecimalMark;
-use crate::source::{Source, SourceSpec};
+use crate::source::{SourceInfo, SourceSpec};
 use crate::time_field::{self, DateField, TimeField};
 use crate::times::Written;
 use crate::{Error, ReadOptions};
@@ -59,6 +59,12 @@ fn default_stream(spec: &SourceSpec, plan: &Plan) -> String {
     let stem = spec.stem_and_extension().0;
     let table = plan.input(&stem).filter(|&id| plan.streams[id].is_table()).map(|_| stem.clone());
     spec.stream.clone().or(table).or(only_input).unwrap_or(stem)
+}
+
+/// Whether the source is a table whose rows have no time.
+pub(crate) fn is_timeless(spec: &SourceSpec, plan: &Plan) -> bool {
+    let name = default_stream(spec, plan);
+    plan.inputs().any(|(_, stream, input)| stream.name == name && stream.is_table() && input.time_field.is_none())
 }
 
 /// What `plan` says about the columns of a source.
@@ -111,6 +117,8 @@ pub(crate) struct Target {
     pub fields: Vec<(Field, Origin)>,
     pub is_declared: bool,
     pub is_timeless: bool,
+    /// Whether a row that has no time gets that of its arrival.
+    pub is_stamped: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -127,7 +135,7 @@ pub(crate) enum Origin {
 /// The first things to know about a record.
 pub(crate) struct Heading {
     pub target: usize,
-    /// An index into the layout's time fields, unless the row is [`TIMELESS`].
+    /// An index into the layout's time fields, unless the row is [`TIMELESS`] or gets its arrival time.
     pub time_field: Option<usize>,
     pub time: Written,
 }
@@ -136,7 +144,12 @@ pub(crate) struct Heading {
 pub(crate) const TIMELESS: Written = Written::Date(-time::LIMIT, Clues(0));
 
 impl Layout {
-    pub fn new(source: &Source, plan: &Plan, options: &ReadOptions, conventions: &Conventions) -> Result<Self, Error> {
+    pub fn new(
+        source: &SourceInfo,
+        plan: &Plan,
+        options: &ReadOptions,
+        conventions: &Conventions,
+    ) -> Result<Self, Error> {
         let mut layout = Layout {
             reader: source.format.reader(),
             targets: Vec::new(),
@@ -175,7 +188,7 @@ impl Layout {
 
     fn fill(
         &mut self,
-        source: &Source,
+        source: &SourceInfo,
         plan: &Plan,
         options: &ReadOptions,
         conventions: &Conventions,
@@ -198,8 +211,9 @@ impl Layout {
                     target.stream = Some(id).filter(|_| !stream.readers.is_empty());
                     target.is_declared = input.is_declared;
                     target.is_timeless = stream.is_table() && input.time_field.is_none();
-                    target.time_choices =
-                        self.time_choices(input.time_field.as_ref().or(options.time_field.as_ref()))?;
+                    let named = input.time_field.as_ref().or(options.time_field.as_ref());
+                    target.is_stamped = source.stamps_rows && named.is_none() && target.stream.is_some();
+                    target.time_choices = self.time_choices(named)?;
                     for field in &stream.fields {
                         if field.is_lineage {
                             target.fields.push((field.clone(), Origin::Position));
@@ -236,7 +250,7 @@ impl Layout {
     }
 
     /// With a header, a missing time or stream is a fault of the whole file.
-    fn check_header(&self, source: &Source, plan: &Plan, options: &ReadOptions) -> Result<(), String> {
+    fn check_header(&self, source: &SourceInfo, plan: &Plan, options: &ReadOptions) -> Result<(), String> {
         let (Some(header), None) = (source.format.header(), self.stream_slot) else { return Ok(()) };
         let target = &self.targets[self.default_stream.1];
         let declared = target.stream.and_then(|id| plan.streams[id].input.as_ref()?.time_field.as_ref());
@@ -249,6 +263,8 @@ impl Layout {
         if let (Some(name), None) = (&options.stream_field, &source.spec.stream) {
             return Err(format!("there is no column `{name}` for --stream-field; {columns}"));
         }
+        let has_field = target.fields.iter().any(|field| matches!(field.1, Origin::Slot(..)));
+        let is_plainly_table = has_field || (header.len() > 1 && header[0] != "column1");
         match (&target.refusal, target.time_choices.first(), declared.or(options.time_field.as_ref())) {
             (Some(refusal), ..) => Err(refusal.clone()),
             _ if target.is_timeless => Ok(()),
@@ -258,6 +274,7 @@ impl Layout {
             (_, Some(choice), _) if choice.len() > 1 => Err(self.ambiguity(choice.iter().copied())),
             (_, Some(_), _) => Ok(()),
             (_, None, Some(name)) => Err(format!("there is no column `{name}` for the time; {columns}")),
+            (_, None, None) if target.is_stamped && is_plainly_table => Ok(()),
             (_, None, None) => Err(format!("no column looks like the time: name it with --time; {columns}")),
         }
     }
@@ -290,6 +307,14 @@ impl Layout {
 
     fn target_named(&self, name: &[u8]) -> usize {
         self.by_name.get(name).copied().unwrap_or(self.targets.len() - 1)
+    }
+
+    /// Gives no arrival times to the stream that is the target `index` of `other`.
+    pub fn require_times(&mut self, other: &Layout, index: usize) {
+        for (name, _) in other.by_name.iter().filter(|named| *named.1 == index) {
+            let own = self.target_named(name);
+            self.targets[own].is_stamped = false;
+        }
     }
 
     /// The last cell that [`Self::heading`] and the start of an event need.
@@ -355,14 +380,16 @@ impl Layout {
         let target = &self.targets[index];
         match self.time(record, target) {
             _ if target.is_timeless => Ok(Some(Heading { target: index, time_field: None, time: TIMELESS })),
-            Ok((field, time)) => Ok(Some(Heading { target: index, time_field: Some(field), time })),
-            Err(cause) if target.stream.is_some() || target.refusal.is_some() => Err(cause),
-            Err(_) => Ok(None),
+            Ok(Some((field, time))) => Ok(Some(Heading { target: index, time_field: Some(field), time })),
+            Ok(None) if target.is_stamped => Ok(Some(Heading { target: index, time_field: None, time: TIMELESS })),
+            _ if target.stream.is_none() && target.refusal.is_none() => Ok(None),
+            Ok(None) => Err(self.no_time(record, target)),
+            Err(cause) => Err(cause),
         }
     }
 
     #[inline]
-    fn time(&self, record: &Record<'_>, target: &Target) -> Result<(usize, Written), String> {
+    fn time(&self, record: &Record<'_>, target: &Target) -> Result<Option<(usize, Written)>, String> {
         let cell = |field: usize| record.cell(self.time_fields[field].slot);
         let is_set =
             |&field: &usize| record.filled & slot_bit(self.time_fields[field].slot) != 0 && !cell(field).is_null();
@@ -373,17 +400,19 @@ impl Layout {
                 (Some(a), Some(b)) => return Err(self.ambiguity([a, b].into_iter())),
                 (Some(field), None) => {
                     let written = self.time_fields[field].read(record, &self.calendar);
-                    return Ok((
-                        field,
-                        written.map_err(|cause| format!("`{}`: {cause}", self.time_fields[field].name))?,
-                    ));
+                    let named = |cause| format!("`{}`: {cause}", self.time_fields[field].name);
+                    return Ok(Some((field, written.map_err(named)?)));
                 }
             }
         }
-        Err(target.refusal.clone().unwrap_or_else(|| match &target.time_choices[..] {
+        Ok(None)
+    }
+
+    fn no_time(&self, record: &Record<'_>, target: &Target) -> String {
+        target.refusal.clone().unwrap_or_else(|| match &target.time_choices[..] {
             [choice] if choice.len() == 1 => format!("it has no time in `{}`", self.time_fields[choice[0]].name),
             _ => time_field::missing(record),
-        }))
+        })
     }
 
     /// The start and the end of a record's event.

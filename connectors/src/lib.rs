@@ -1,7 +1,7 @@
 //! Bytes to events, and rows to bytes.
 //!
 //! ```text
-//!  Source ─ text ─▶ UTF-8 ─ chunker ─▶ whole records ─ format ─▶ cells ─ layout ─▶ stream, time, fields
+//!  a file ─ text ─▶ UTF-8 ─ chunker ─▶ whole records ─ format ─▶ cells ─ layout ─▶ stream, time, fields
 //!                                                                          ├─ survey ─▶ types, conventions, least times
 //!                                                                          └─ decode ─▶ column batches, bad rows
 //! ```
@@ -9,7 +9,10 @@
 //! A regular file is read twice. [`Inputs::open`] surveys it, which gives the compiler the types of undeclared
 //! fields, settles how its dates and numbers are written, and gives each chunk its least time. [`Files`] then serves
 //! the chunks in order of that time, which is therefore a watermark: no row of a file is ever late. Chunks that had to
-//! be unpacked, decoded or sorted are served from a temporary file. A pipe is read once, as [`Live`].
+//! be unpacked, decoded or sorted are served from a temporary file.
+//!
+//! A pipe, a followed file, a port, a broker or any other [`Source`] is read once, as [`Live`]. Rows that do not go to a
+//! file go to a [`Sink`].
 //!
 //! A [`Bookmark`] says how far a source has been read, and [`resume()`] goes on from there.
 
@@ -27,14 +30,17 @@ mod kinds;
 mod layout;
 mod live;
 mod meter;
+mod net;
 mod numbers;
 mod options;
 mod output;
 mod peers;
 mod resume;
 mod schema;
+mod sinks;
 mod sort;
 mod source;
+mod sources;
 mod spool;
 mod survey;
 mod text;
@@ -49,16 +55,26 @@ pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
 pub use format::LinePattern;
 pub use inputs::{Inputs, SourceReport};
-pub use live::{Live, Round, Rounds};
+pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Verdict};
 pub use meter::{Meter, Reading};
+pub use net::Address;
 pub use numbers::DecimalMark;
-pub use options::ReadOptions;
+pub use options::{Idle, ReadOptions};
 pub use output::{Grid, GridStyle, JsonLines, Table};
 pub use peers::Peers;
 pub use resume::resume;
 pub use schema::infer_schema;
+pub use sinks::{Allowed, Delivery, Refusal, Row, RowPlace, Sink, address_fields, sink_for};
 pub use source::SourceSpec;
 pub use text::{read_text, text_of};
+
+/// Tells the user something.
+type Say = std::sync::Arc<dyn Fn(&str) + Send + Sync>;
+
+/// A thread that panics ends its source, so what a lock guards no longer matters then.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 /// Why a source cannot be read at all. A single bad row is a [`BadRow`] instead.
 #[derive(Debug, thiserror::Error)]

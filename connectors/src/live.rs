@@ -1,28 +1,42 @@
-//! A source that can be read only once. Several threads parse it, and lateness is judged row by row, in order.
+//! Sources that give their events as they happen.
+//!
+//! ```text
+//!  Source ─ Lane ─▶ Tap ─ entries ─▶ Live ─ Judge ─▶ rounds of events, each with a watermark
+//!                    └─▶ Journal
+//!  └──── one for the process ────┘   └──── one for each run, with its plan ────┘
+//! ```
+//!
+//! Several threads parse one source. They then take turns at its clock, so lateness is judged row by row, in order.
 
-mod tape;
+mod clock;
+pub(crate) mod entry;
+mod inbox;
+mod journal;
+mod judge;
+mod tap;
+mod taps;
 
-use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use epl_compiler::plan::{LATE_STREAM, LINEAGE, StreamId};
-use epl_compiler::time::{Micros, format_duration, to_millis};
-use epl_compiler::{Plan, Value};
-use timely_epl::Events;
-use timely_epl::data::{Batch, Column};
+use epl_compiler::plan::StreamId;
+use epl_compiler::time::Micros;
 
-pub(crate) use self::tape::Tape;
+pub(crate) use self::clock::Clock;
+pub use self::inbox::{Inbox, Lane, POLL, Source, Verdict};
+pub(crate) use self::judge::Judge;
+use self::judge::Parcel;
+pub(crate) use self::tap::Tap;
+use self::tap::{Item, Taken};
+pub use self::taps::{Status, Taps};
 use crate::Error;
-use crate::bookmark::{Bookmark, PipeMark, Reached};
+use crate::bookmark::{Bookmark, LiveMark, PipeMark, Reached};
 use crate::chunker::Chunk;
-use crate::decode::{BadRow, Decoded, bad_row, decode};
-use crate::layout::Layout;
-use crate::source::Source;
+use crate::decode::Decoded;
 
-/// What a live source yields. The last is `End`, unless one of its threads panics.
+/// What a live source yields. The last is `End`, unless it is stopped or one of its threads panics.
 pub enum Round {
     /// The next rows, the watermark that holds after them, and how far the source has been read with them.
     Rows(Decoded, Micros, Box<Bookmark>),
@@ -30,210 +44,162 @@ pub enum Round {
     End(Result<(), Error>),
 }
 
-/// A pipe, or anything else that is not a regular file.
+/// A live source, as one plan reads it.
 pub struct Live {
-    pub(crate) source: Source,
-    pub(crate) layout: Layout,
-    pub(crate) tape: Tape,
-    /// How far a row may be behind the latest one before it.
-    pub(crate) lateness: Micros,
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) has_gap: bool,
+    pub(crate) judge: Judge,
+    pub(crate) tap: Arc<Tap>,
+    /// It keeps the source running.
+    pub(crate) _taps: Taps,
+    pub(crate) most_lines: u64,
+    /// Where it goes on from, if not from where the last run of this process stopped.
+    pub(crate) mark: Option<LiveMark>,
 }
 
 /// A live source that is being read.
 pub struct Rounds {
     /// Its threads wait while this is behind, and stop once it is dropped.
     pub receiver: Receiver<Round>,
-    flow: Arc<Flow>,
-}
-
-#[derive(Default)]
-struct Flow {
-    is_stopped: AtomicBool,
-    /// The chunks that have been read and not yet sent, and one more if the tape holds rows.
-    under_way: AtomicUsize,
+    shared: Arc<Shared>,
 }
 
 impl Rounds {
     /// Whether [`Rounds::stop`] has been called. Its threads then end with no [`Round::End`].
     pub fn is_stopped(&self) -> bool {
-        self.flow.is_stopped.load(Ordering::SeqCst)
+        self.shared.is_stopped.load(Ordering::SeqCst)
     }
 
-    /// Has it read no more. Returns whether all that it has read has been received.
-    pub fn stop(&self) -> bool {
-        self.flow.is_stopped.store(true, Ordering::SeqCst);
-        self.flow.under_way.load(Ordering::SeqCst) == 0 && self.receiver.is_empty()
+    /// Has it take no more from the source. The rounds that are under way still come, and the rest is left for the next
+    /// run.
+    pub fn stop(&self) {
+        self.shared.live.tap.stop(&self.shared.is_stopped);
     }
 }
 
-/// The end of the latest event so far. Whoever holds it is next to send its rows.
-type Baton = Option<Micros>;
+impl Drop for Rounds {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// How far the source has been read. Whoever holds it is next to send its rows.
+type Baton = LiveMark;
 
 struct Shared {
-    source: Source,
-    layout: Layout,
-    lateness: Micros,
-    plan: Arc<Plan>,
-    /// The reader, and where the thread that reads next will get the baton.
-    reader: Mutex<(Tape, Receiver<Baton>)>,
-    flow: Arc<Flow>,
-}
-
-fn bookmark(source: &Source, mark: PipeMark) -> Bookmark {
-    Bookmark { source: source.number, name: source.name.clone(), reached: Reached::Pipe(mark) }
+    live: Live,
+    is_stopped: AtomicBool,
+    /// Where the thread that takes the next entries will get the baton.
+    turn: Mutex<Receiver<Baton>>,
 }
 
 impl Live {
     pub(crate) fn name(&self) -> &String {
-        &self.source.name
+        &self.judge.source_name
     }
 
     pub(crate) fn number(&self) -> usize {
-        self.source.number
+        self.judge.layout.source
     }
 
-    pub(crate) fn go_on_from(&mut self, saved: PipeMark) {
-        self.has_gap = !self.tape.go_on_from(saved);
+    /// Goes on from `mark`, if that is its own. Returns whether it is.
+    pub(crate) fn go_on_from(&mut self, mark: &LiveMark) -> bool {
+        let is_own = self.tap.mark().journal == mark.journal;
+        self.mark = is_own.then(|| mark.clone()).or(self.mark.take());
+        is_own
     }
 
-    /// Whether it goes on after a checkpoint and does not start over, so that what was read after that is not read again.
-    pub fn has_gap(&self) -> bool {
-        self.has_gap
+    pub(crate) fn go_on_from_pipe(&mut self, mark: &PipeMark) {
+        self.mark = Some(LiveMark::of_pipe(mark, self.tap.mark().journal, self.judge.lateness));
     }
 
     /// Whether it may have events of `stream`.
     pub fn feeds(&self, stream: StreamId) -> bool {
-        self.layout.targets.iter().any(|target| target.stream == Some(stream))
+        self.judge.layout.targets.iter().any(|target| target.stream == Some(stream))
+    }
+
+    fn first_mark(&self) -> LiveMark {
+        self.mark.clone().unwrap_or_else(|| self.tap.mark())
+    }
+
+    fn bookmark_at(&self, mark: LiveMark) -> Bookmark {
+        Bookmark { source: self.number(), name: self.name().clone(), reached: Reached::Live(mark.into()) }
     }
 
     /// How far it has been read before its first round.
     pub fn bookmark(&self) -> Bookmark {
-        bookmark(&self.source, self.tape.mark.clone())
+        self.bookmark_at(self.first_mark())
     }
 
     /// Starts reading. `wake` is called after each round is sent.
     pub fn start(self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
-        let Live { source, layout, tape, lateness, plan, .. } = self;
-        let ((sender, receiver), (first_turn, baton)) = (bounded(2), bounded(1));
-        first_turn.send(tape.mark.latest).expect("the receiver is at hand");
-        let flow = Arc::new(Flow { under_way: usize::from(tape.holds_rows()).into(), ..Flow::default() });
-        let reader = Mutex::new((tape, baton));
-        let shared = Arc::new(Shared { source, layout, lateness, plan, reader, flow: flow.clone() });
+        let ((sender, receiver), (first_turn, baton), mark) = (bounded(2), bounded(1), self.first_mark());
+        self.tap.go_back_to(mark.clone());
+        first_turn.send(mark).expect("the receiver is at hand");
+        let shared = Arc::new(Shared { live: self, is_stopped: AtomicBool::new(false), turn: Mutex::new(baton) });
         for _ in 0..threads {
             let (shared, sender, wake) = (shared.clone(), sender.clone(), wake.clone());
             thread::spawn(move || {
                 while shared.take_turn(&sender).is_some() {
                     wake();
                 }
+                drop((sender, shared));
                 wake();
             });
         }
-        Rounds { receiver, flow }
+        Rounds { receiver, shared }
     }
 }
 
 impl Shared {
-    /// Reads, parses and sends one chunk. Returns `None` when there is no more to do.
+    /// Takes, parses and sends one round. Returns `None` when there is no more to do.
     fn take_turn(&self, sender: &Sender<Round>) -> Option<()> {
-        let (pass_on, next_turn) = bounded(1);
-        let (chunk, mark, turn) = {
-            let (tape, turn) = &mut *self.reader.lock().ok()?;
-            let held_rows = tape.holds_rows();
-            if !held_rows && self.flow.is_stopped.load(Ordering::SeqCst) {
-                return None;
-            }
-            let chunk = tape.next_chunk();
-            self.flow
-                .under_way
-                .fetch_add(1 + usize::from(tape.holds_rows()) - usize::from(held_rows), Ordering::SeqCst);
-            (chunk, tape.mark.clone(), std::mem::replace(turn, next_turn))
+        let (Live { judge, tap, most_lines, .. }, (pass_on, next_turn)) = (&self.live, bounded(1));
+        let (taken, turn) = {
+            let turn = &mut *self.turn.lock().ok()?;
+            (tap.take(*most_lines, &self.is_stopped), std::mem::replace(turn, next_turn))
         };
-        let sent = self.send(chunk, mark, turn, sender);
-        self.flow.under_way.fetch_sub(1, Ordering::SeqCst);
-        pass_on.send(sent?).ok()
-    }
-
-    /// Returns the baton, unless the source has ended.
-    fn send(
-        &self,
-        chunk: io::Result<Option<Chunk>>,
-        mark: PipeMark,
-        turn: Receiver<Baton>,
-        sender: &Sender<Round>,
-    ) -> Option<Baton> {
-        let chunk = match chunk {
-            Ok(Some(chunk)) => chunk,
-            ended => {
+        let taken = match taken {
+            Taken::Items(items, entries) => tap.sync(entries).map(|()| items).map_err(|error| Err(error.to_string())),
+            Taken::End(end) => Err(end),
+            Taken::Stopped => return None,
+        };
+        let mut items = match taken {
+            Ok(items) => items,
+            Err(end) => {
                 turn.recv().ok()?;
-                _ = sender.send(Round::End(ended.map(|_| ()).map_err(|error| self.source.error(error))));
+                _ = sender.send(Round::End(end.map_err(|cause| Error::new(self.live.name(), cause))));
                 return None;
             }
         };
-        // Most chunks have no late row, so each is parsed on that assumption before its turn comes.
-        let (mut earliest, mut latest, mut disorder) = (Micros::MAX, Micros::MIN, 0);
-        let mut decoded = decode(&self.layout, &chunk, |_, end, _| {
-            (earliest, latest) = (earliest.min(end), latest.max(end));
-            disorder = disorder.max(latest - end);
-            true
-        });
-        let before = turn.recv().ok()?;
-        if disorder > self.lateness || before.is_some_and(|before| earliest < before - self.lateness) {
-            decoded = self.decode_without_late_rows(&chunk, before);
-        }
-        let latest = before.max(decoded.counts.latest);
-        let watermark = latest.map_or(Micros::MIN, |latest| latest - self.lateness);
-        sender
-            .send(Round::Rows(decoded, watermark, bookmark(&self.source, PipeMark { latest, ..mark }).into()))
-            .ok()?;
-        Some(latest)
-    }
-
-    fn decode_without_late_rows(&self, chunk: &Chunk, mut latest: Baton) -> Decoded {
-        let mut late: Vec<LateRow> = Vec::new();
-        let mut decoded = decode(&self.layout, chunk, |record, end, is_read| {
-            let noticed = *latest.insert(latest.map_or(end, |latest| latest.max(end)));
-            let is_late = noticed - end > self.lateness;
-            if is_late {
-                let cause = format!("it is late: {} behind an earlier row", format_duration(noticed - end));
-                let row = BadRow { lateness: Some(noticed - end), ..bad_row(&self.layout, record, cause) };
-                late.push(LateRow { row, stream: self.layout.stream_name(record), end, noticed, is_read });
-            }
-            !is_late
-        });
-        decoded.events.extend(self.plan.input(LATE_STREAM).map(|stream| self.late_events(stream, &late)));
-        decoded.bad_rows.extend(late.into_iter().filter(|late| late.is_read).map(|late| late.row));
-        decoded
-    }
-
-    /// Each late row as an event at the time at which it was noticed.
-    fn late_events(&self, stream: StreamId, late: &[LateRow]) -> Events {
-        let value = |name: &str, late: &LateRow| -> Value {
-            match name {
-                "stream" => late.stream.as_str().into(),
-                "source" => self.source.name.as_str().into(),
-                "line" => Value::Int(late.row.position.line() as i64),
-                "time" => to_millis(late.end).into(),
-                "lateness" => (-to_millis(late.end - late.noticed)).into(),
-                LINEAGE => self.layout.lineage(late.row.position.line()),
-                _ => late.row.text.as_str().into(),
-            }
-        };
-        let fields = self.plan.streams[stream].fields.iter();
-        let columns = fields
-            .map(|field| Column::from_values(field.ty, late.iter().map(|late| value(&field.name, late))))
-            .collect();
-        let (ends, positions) = late.iter().map(|late| (late.noticed, late.row.position)).unzip();
-        Events::new(Some(stream), Batch::new(ends, positions, columns))
+        let owed = items.last_mut().and_then(|last| Some((last.reply.take()?, verdict_of(last)?)));
+        let parcel = parcel(items);
+        let parsed = judge.parse(&parcel);
+        let mut mark = turn.recv().ok()?;
+        let decoded = judge.settle(&parcel, parsed, &mut mark.clock);
+        parcel.entries.iter().for_each(|entry| mark.totals.add(entry));
+        owed.into_iter().for_each(|(reply, verdict)| _ = reply.send(verdict(&decoded)));
+        tap.note_read(mark.clone());
+        sender.send(Round::Rows(decoded, mark.clock.watermark, self.live.bookmark_at(mark.clone()).into())).ok()?;
+        // The thread that is next may have been stopped.
+        _ = pass_on.send(mark);
+        Some(())
     }
 }
 
-struct LateRow {
-    row: BadRow,
-    stream: String,
-    end: Micros,
-    noticed: Micros,
-    /// Whether a query reads its stream. If none does nothing is lost, but the late stream still tells of it.
-    is_read: bool,
+fn parcel(mut items: Vec<Item>) -> Parcel {
+    let first_line = items.iter().find_map(|item| item.entry.lines()).map_or(0, |lines| lines.start);
+    let mut text = std::mem::take(&mut items[0].text);
+    items.iter().for_each(|item| text.extend_from_slice(&item.text));
+    Parcel { entries: items.into_iter().map(|item| item.entry).collect(), chunk: Chunk::of_rows(text, first_line) }
+}
+
+/// What gives the verdict on `item`, the last of a round.
+fn verdict_of(item: &Item) -> Option<impl FnOnce(&Decoded) -> Verdict + use<>> {
+    let first = item.entry.lines()?.start;
+    let rows = item.text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
+    Some(move |decoded: &Decoded| {
+        let own = decoded.bad_rows.iter().filter(|row| row.position.line() >= first);
+        let mut rejected: Vec<_> = own.map(|row| (row.position.line() - first + 1, row.cause.clone())).collect();
+        rejected.sort();
+        Verdict { accepted: rows.saturating_sub(rejected.len()) as u64, rejected }
+    })
 }

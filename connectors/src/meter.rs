@@ -1,7 +1,9 @@
 //! How far the reading of files has come.
 
 use std::io::{self, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use crate::lock;
 
 /// The state of a [`Meter`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,21 +21,17 @@ pub struct Reading {
 pub struct Meter(Mutex<Reading>);
 
 impl Meter {
-    fn lock(&self) -> MutexGuard<'_, Reading> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Its present state.
     pub fn read(&self) -> Reading {
-        *self.lock()
+        *lock(&self.0)
     }
 
     pub(crate) fn begin(&self, phase: &'static str, total: u64) {
-        *self.lock() = Reading { phase, done: 0, total };
+        *lock(&self.0) = Reading { phase, done: 0, total };
     }
 
     pub(crate) fn add(&self, amount: usize) {
-        self.lock().done += amount as u64;
+        lock(&self.0).done += amount as u64;
     }
 }
 

@@ -6,8 +6,20 @@ use encoding_rs::Encoding;
 use epl_compiler::time::Micros;
 use jiff::tz::TimeZone;
 
-use crate::{Bookmark, ClockChange, DateOrder, DecimalMark, LinePattern, Meter, TimeUnit};
+use crate::{Bookmark, ClockChange, DateOrder, DecimalMark, LinePattern, Meter, Taps, TimeUnit};
 use epl_compiler::{Limit, Limits};
+
+/// When the clock of a live source that is quiet follows the wall clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Idle {
+    /// After a few seconds, unless it is a pipe.
+    #[default]
+    Usual,
+    /// Only events move it.
+    Never,
+    /// After this long, and it stays this far behind.
+    After(Micros),
+}
 
 /// How sources are read. Whatever is `None` is told from the data.
 #[derive(Clone, Debug)]
@@ -42,6 +54,12 @@ pub struct ReadOptions {
     pub clock_change: Option<ClockChange>,
     /// How much disorder to wait for on live sources, in place of the streams' `WATERMARK`.
     pub lateness: Option<Micros>,
+    /// When a quiet source's clock moves on.
+    pub idle: Idle,
+    /// Whether files are read on as they grow.
+    pub follows: bool,
+    /// The live sources, which may outlive this run.
+    pub taps: Taps,
     /// The most rows in a batch, if fewer than a chunk holds.
     pub batch_rows: Option<usize>,
     /// How many threads parse one source.
@@ -74,6 +92,9 @@ impl Default for ReadOptions {
             zone: TimeZone::UTC,
             clock_change: None,
             lateness: None,
+            idle: Idle::Usual,
+            follows: false,
+            taps: Taps::default(),
             batch_rows: None,
             threads: 1,
             memory: 256 << 20,

@@ -28,7 +28,10 @@ pub fn resume(
                 match copies.min_by_key(|copy| (copy.1 != name, copy.0 != *source)) {
                     Some((number, _, is_last_line_longer)) if number == *source || is_finished => {
                         if is_last_line_longer && files.may_have_used_last_line(number, mark)? {
-                            return fail("its last line was read as a whole row, and has grown since the checkpoint");
+                            return fail(
+                                "its last line was read as a whole row, and has grown since the checkpoint; read a \
+                                 file that is still being written with --follow",
+                            );
                         }
                         let mut rows = mark.rows.clone();
                         // A row that was still being written is read again, whole.
@@ -48,10 +51,15 @@ pub fn resume(
                 }
             }
             Reached::Pipe(mark) => match live.iter_mut().find(|live| live.name() == name || live.number() == *source) {
-                Some(live) => live.go_on_from(mark.clone()),
+                Some(live) => live.go_on_from_pipe(mark),
                 None if is_given && mark.text.length > 0 => return fail("it was a pipe when the checkpoint was taken"),
                 None => {}
             },
+            Reached::Live(mark) => {
+                if !live.iter_mut().any(|live| live.go_on_from(mark)) && is_given && mark.totals.lines > 0 {
+                    return fail("it was a pipe, or was read with --follow, when the checkpoint was taken");
+                }
+            }
         }
     }
     files.go_on_from(marks, tables, watermark);

@@ -13,7 +13,7 @@ use crate::format::{Expected, Record, json};
 use crate::kinds::Kinds;
 use crate::layout::{LIKELY_TIME_NAMES, TIME_NAMES, time_names};
 use crate::numbers::DecimalMark;
-use crate::source::{Source, SourceSpec};
+use crate::source::{SourceInfo, SourceSpec};
 use crate::times::Written;
 use crate::{Error, ReadOptions};
 
@@ -40,7 +40,7 @@ pub fn infer_schema(spec: &SourceSpec, options: &ReadOptions) -> Result<String, 
     let (names, calendar) = (time_names(options).map(|name| name.to_lowercase()).collect(), Calendar::new(options));
     let expected = Expected { names, declared: None, calendar };
     options.meter.begin("surveying", spec.size().unwrap_or(0));
-    let (source, mut chunker) = Source::open((0, spec), &expected, options, Default::default())?;
+    let (source, mut chunker) = SourceInfo::open((0, spec), &expected, options, Default::default())?;
     let (mut reader, stream_field) = (source.format.reader(), options.stream_field.as_deref().unwrap_or(STREAM_NAME));
     let stream_slot = reader.slot(stream_field).map_err(|cause| source.error(cause))?.filter(|_| spec.stream.is_none());
     let default_name = spec
@@ -72,7 +72,7 @@ pub fn infer_schema(spec: &SourceSpec, options: &ReadOptions) -> Result<String, 
 
 impl Stream {
     /// Gives the number of new fields.
-    fn add(&mut self, record: &Record<'_>, source: &Source, calendar: &Calendar) -> usize {
+    fn add(&mut self, record: &Record<'_>, source: &SourceInfo, calendar: &Calendar) -> usize {
         let known = self.fields.len();
         let mut add = |name: &str, cell: Cell<'_>| {
             let index = self.by_name.get(name).copied().unwrap_or_else(|| {

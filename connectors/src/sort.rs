@@ -16,7 +16,7 @@ use crate::ReadOptions;
 use crate::chunker::ChunkPlace;
 use crate::format::Record;
 use crate::layout::Layout;
-use crate::source::Source;
+use crate::source::SourceInfo;
 
 /// About how much more memory rows take as events than as text.
 const GROWTH: usize = 4;
@@ -51,7 +51,7 @@ fn overlap(spans: &mut [Span]) -> usize {
 /// Sorts `spans` until reading them in order of time takes no more than `allowance` bytes of memory, or sorting no
 /// longer helps.
 pub(crate) fn bound_overlap(
-    (source, layout): (&Source, &Layout),
+    (source, layout): (&SourceInfo, &Layout),
     spans: &mut Vec<Span>,
     allowance: usize,
     options: &ReadOptions,
@@ -97,7 +97,7 @@ pub(crate) fn end_of(layout: &Layout, record: &Record<'_>) -> Micros {
 }
 
 fn sort_run(
-    source: &Source,
+    source: &SourceInfo,
     layout: &Layout,
     run: &[Span],
     chunk_bytes: usize,

@@ -10,7 +10,7 @@ use crate::format::{Expected, Format};
 use crate::meter::Metered;
 use crate::spool::{self, Spool};
 use crate::text::{self, Bytes, Changes};
-use crate::{Error, ReadOptions};
+use crate::{Address, Error, ReadOptions};
 
 pub(crate) const CHANGED: &str = "it changed while it was being read";
 
@@ -19,7 +19,7 @@ pub(crate) const CHANGED: &str = "it changed while it was being read";
 pub struct SourceSpec {
     /// The stream that all its rows belong to, if that is given.
     pub stream: Option<String>,
-    /// The file, or `-` for standard input.
+    /// The file, `-` for standard input, an [`Address`], or the name of a source that has been added to the taps.
     pub path: PathBuf,
 }
 
@@ -29,17 +29,25 @@ impl SourceSpec {
         self.path == Path::new("-")
     }
 
+    /// Its text, if it is an address. That may hold a password.
+    pub fn address(&self) -> Option<&str> {
+        self.path.to_str().filter(|text| Address::scheme_of(text).is_some())
+    }
+
     /// The name that messages use.
     pub fn name(&self) -> String {
-        if self.is_stdin() { "<stdin>".into() } else { self.path.display().to_string() }
+        if self.is_stdin() { "<stdin>".into() } else { Address::name_of(&self.path.to_string_lossy()) }
     }
 
     /// The name of the file and its extension, leaving out that of its compression.
     pub(crate) fn stem_and_extension(&self) -> (String, String) {
-        let extension = |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_packed = ["gz", "zst", "zstd"].contains(&extension(&self.path).as_str());
-        let path = if is_packed { self.path.with_extension("") } else { self.path.clone() };
+        let path = if self.address().is_some() { self.name().into() } else { self.path.clone() };
+        let path = if self.is_packed() { path.with_extension("") } else { path };
         (path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), extension(&path))
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        ["gz", "zst", "zstd"].contains(&extension(&self.path).as_str())
     }
 
     fn openable_path(&self) -> &Path {
@@ -53,8 +61,12 @@ impl SourceSpec {
     }
 }
 
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
 /// What is known of an open source before any row has been read.
-pub(crate) struct Source {
+pub(crate) struct SourceInfo {
     /// Its position among the run's sources.
     pub number: usize,
     pub spec: SourceSpec,
@@ -66,9 +78,18 @@ pub(crate) struct Source {
     /// Where it can be opened again, if it is a regular file.
     pub regular_path: Option<PathBuf>,
     pub spool: Arc<Spool>,
+    /// Whether a row that has no time gets that of its arrival.
+    pub stamps_rows: bool,
 }
 
-impl Source {
+impl SourceInfo {
+    /// That of a live source of JSON Lines.
+    pub fn live(number: usize, spec: &SourceSpec) -> Self {
+        let (note, changes, regular_path, spool) = Default::default();
+        let (spec, name, format) = (spec.clone(), spec.name(), Format::JsonLines);
+        Self { number, spec, name, format, note, changes, regular_path, spool, stamps_rows: true }
+    }
+
     /// The source, and a chunker that stands at its first row.
     pub fn open(
         (number, spec): (usize, &SourceSpec),
@@ -92,7 +113,10 @@ impl Source {
         let (format, note) = Format::detect(&mut chunker, &extension, options, expected).map_err(fail)?;
         chunker.frame_as(&format, options.batch_rows);
         let regular_path = is_regular.then(|| path.to_owned());
-        Ok((Self { number, spec: spec.clone(), name, format, note, changes, regular_path, spool }, chunker))
+        Ok((
+            Self { format, note, changes, regular_path, spool, stamps_rows: false, ..Self::live(number, spec) },
+            chunker,
+        ))
     }
 
     /// Makes sure that a chunk that has just come from the chunker can be read again.

@@ -48,6 +48,11 @@ impl Signals {
         self.wake.get_or_init(|| Box::new(wake));
     }
 
+    /// What is set when a signal comes.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        self.has_come.clone()
+    }
+
     pub fn has_come(&self) -> bool {
         self.has_come.load(Ordering::SeqCst)
     }

@@ -58,7 +58,11 @@ impl ClusterArgs {
             return Ok(None);
         }
         let is_live = |path: &Path| path.metadata().is_ok_and(|metadata| !metadata.is_file());
-        if let Some(input) = job.inputs.iter().find(|input| input.is_stdin() || is_live(&input.path)) {
+        if let Some(input) = job
+            .inputs
+            .iter()
+            .find(|input| job.follow || input.is_stdin() || input.address().is_some() || is_live(&input.path))
+        {
             bail!(UsageError(format!("{}: the processes of a cluster can share only regular files", input.name())));
         }
         let Some(secret) = std::env::var_os("EPL_SECRET").filter(|secret| !secret.is_empty()) else {
@@ -106,7 +110,7 @@ impl ClusterArgs {
         Destinations {
             outputs: destinations.outputs.iter().map(|(query, path)| (query.clone(), own(path))).collect(),
             rejects: destinations.rejects.as_ref().map(own),
-            ..*destinations
+            ..destinations.clone()
         }
     }
 }

@@ -109,7 +109,7 @@ pub(super) enum Poll {
 pub(super) trait Feed {
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll>;
 
-    /// In place of `poll`, once the run is suspended: it sends what it could not read again, and ends.
+    /// In place of `poll`, once the run is suspended: it sends what is under way, and ends.
     fn drain(&mut self, _intake: &mut Intake) -> Result<Poll> {
         Ok(Poll::Ended)
     }
@@ -264,6 +264,7 @@ impl Feed for LiveFeed {
     }
 
     fn drain(&mut self, intake: &mut Intake) -> Result<Poll> {
-        if self.rounds.stop() { Ok(Poll::Ended) } else { self.receive(intake) }
+        self.rounds.stop();
+        self.receive(intake)
     }
 }

@@ -37,7 +37,7 @@ impl Intake {
     }
 
     pub fn save(&self, plan: &Plan) -> SavedIntake {
-        let RowCounts { ref read, unread, ref unread_example, passed_over, latest } = self.counts;
+        let RowCounts { ref read, unread, ref unread_example, passed_over, latest, .. } = self.counts;
         let read = read.iter().map(|(&stream, &count)| (plan.streams[stream].name.clone(), count)).collect();
         let grain = if self.grain > self.shortest_span { self.grain } else { 0 };
         SavedIntake { read, unread: (unread, unread_example.clone()), passed_over, latest, grain }
@@ -46,7 +46,7 @@ impl Intake {
     pub fn restore(&mut self, saved: SavedIntake, plan: &Plan) {
         let SavedIntake { read, unread: (unread, unread_example), passed_over, latest, grain } = saved;
         (self.counts, self.grain) =
-            (RowCounts { read: BTreeMap::new(), unread, unread_example, passed_over, latest }, grain);
+            (RowCounts { unread, unread_example, passed_over, latest, ..RowCounts::default() }, grain);
         for (name, count) in read {
             match plan.input(&name) {
                 Some(stream) => _ = self.counts.read.insert(stream, count),

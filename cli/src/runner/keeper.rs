@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, bounded};
-use epl_connectors::{Bookmark, Files};
+use epl_connectors::{Bookmark, Files, Taps};
 use serde::{Deserialize, Serialize};
 use timely_epl::time::Micros;
 use timely_epl::{Plan, Progress, Snapshot, Taken};
@@ -51,6 +51,7 @@ pub(crate) struct Keeper {
     timekeeper: Option<Arc<Timekeeper>>,
     plan: Arc<Plan>,
     files: Arc<Files>,
+    taps: Taps,
     latest_used: Micros,
     /// The thread that writes has it meanwhile, and gives it back through `writing`.
     folder: Option<Folder>,
@@ -72,6 +73,7 @@ pub(crate) struct Keeper {
 pub(crate) struct Outset {
     pub files: Arc<Files>,
     pub live: Vec<Bookmark>,
+    pub taps: Taps,
     pub intake: Intake,
     pub is_resumed: bool,
     pub timekeeper: Option<Arc<Timekeeper>>,
@@ -93,6 +95,7 @@ impl Keeper {
             receipts: Vec::new(),
             is_loaded: vec![false; outset.files.chunk_count()],
             files: outset.files,
+            taps: outset.taps,
             live: outset.live.into_iter().map(|bookmark| (bookmark.source, bookmark)).collect(),
             intake: outset.intake,
             timekeeper: outset.timekeeper,
@@ -160,16 +163,17 @@ impl Keeper {
             }
         }
         let (files, is_loaded, live) = (self.files.clone(), self.is_loaded.clone(), self.live.clone());
-        let (intake, latest_used) = (self.intake.save(&self.plan), self.latest_used);
+        let (intake, latest_used, taps) = (self.intake.save(&self.plan), self.latest_used, self.taps.clone());
         let mut folder = self.folder.take().expect("one checkpoint is written at a time");
         let commit = move || {
             // The rows must be on disk before a checkpoint says that they are.
             let outputs = extents.into_iter().map(Extent::commit).collect::<Result<_>>()?;
-            let sources = files.bookmarks(&is_loaded)?.into_iter().chain(live.into_values()).collect();
+            let sources = files.bookmarks(&is_loaded)?.into_iter().chain(live.values().cloned()).collect();
             folder.commit(&Checkpoint {
                 snapshot,
                 ledger: Ledger { sources, outputs, intake, problems, punctuality, latest_used },
             })?;
+            taps.trim(&Vec::from_iter(live.into_values()));
             Ok(folder)
         };
         let ((sender, receiver), worker) = (bounded(1), thread::current());

@@ -174,7 +174,8 @@ impl Run {
         ends.into_iter().collect::<Result<(), _>>().map_err(Error::msg)?;
         let is_suspended = shared.is_suspended.load(Ordering::SeqCst);
         if let Some(sinks) = &shared.sinks {
-            let (mut sinks, problems) = (lock(sinks), lock(&shared.problems));
+            let (mut sinks, mut problems) = (lock(sinks), lock(&shared.problems));
+            (!is_suspended).then(|| sinks.stop_clock(shared.until, lock(&shared.intake).counts.latest)).transpose()?;
             sinks.finish(!is_suspended)?;
             (!is_suspended).then(|| problems.finish()).transpose()?;
             shared.keeper.iter().try_for_each(|keeper| lock(keeper).finish(&mut sinks, &problems))?;
@@ -259,6 +260,7 @@ impl Shared {
                 report.send(intake.clone());
                 patience = Some(Duration::ZERO);
             }
+            (worker.index() == 0).then(|| self.advance_sinks(&output)).transpose()?;
             worker.step_or_park(patience);
         }
         control.as_mut().map_or(Ok(()), |control| self.tend(control, &output).map(drop))

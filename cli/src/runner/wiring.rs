@@ -99,9 +99,21 @@ impl Shared {
         let Some(sinks) = self.sinks.as_ref().filter(|_| !self.has_failed()) else { return Ok(()) };
         let mut sinks = lock(sinks);
         self.keeper.iter().try_for_each(|keeper| lock(keeper).before_rows(time, is_urgent, &mut sinks))?;
-        batches.iter().try_for_each(|batch| sinks.write(batch))?;
+        for batch in batches {
+            sinks.write(batch)?.into_iter().for_each(|refused| lock(&self.problems).add(Some(time), time, refused));
+        }
         self.timekeeper.iter().for_each(|timekeeper| batches.iter().for_each(|batch| timekeeper.deliver(batch)));
         Ok(())
+    }
+
+    /// Tells the sinks how far the rows have been written. None is written past where the run stops or is suspended.
+    pub(super) fn advance_sinks(&self, output: &ProbeHandle<Progress>) -> Result<()> {
+        let Some((sinks, next)) = self.sinks.as_ref().zip(super::frontier(output)).filter(|_| !self.has_failed())
+        else {
+            return Ok(());
+        };
+        let next = lock(&self.suspended_at).map_or(next, |suspended| suspended.min(next));
+        lock(sinks).advance(next.watermark.min(self.until.latest() + 1))
     }
 
     fn take_notice(&self, notice: Notice) -> Option<News> {

@@ -74,15 +74,6 @@ impl Extent {
         Ok(Self { file: Arc::new(file), mark })
     }
 
-    /// Moves the end past the whole lines that the file has after it, and gives those.
-    pub(super) fn take_in_later_lines(&mut self) -> io::Result<Vec<u8>> {
-        let mut later = vec![0; self.file.metadata()?.len().saturating_sub(self.mark.length) as usize];
-        self.file.read_exact_at(&mut later, self.mark.length)?;
-        later.truncate(later.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
-        self.mark.length += later.len() as u64;
-        Ok(later)
-    }
-
     /// What writes on from the end.
     pub(super) fn writer(&self) -> io::Result<impl Write + Send + use<>> {
         Ok(Continuation { file: self.file.clone(), position: self.mark.length, written: self.file.metadata()?.len() })

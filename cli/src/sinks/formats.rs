@@ -3,7 +3,7 @@
 use epl_connectors::{Grid, GridStyle, JsonLines};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use timely_epl::data::{Batch, Cells};
+use timely_epl::data::{Batch, Cells, Texts};
 use timely_epl::plan::EVERY_FIELD;
 use timely_epl::{Matches, Plan};
 
@@ -26,6 +26,8 @@ pub(crate) struct Routing {
     pub by_query: Vec<usize>,
     /// For each sink.
     pub shapes: Vec<Shape>,
+    /// Whether every row is wanted as JSON too.
+    pub is_watched: bool,
 }
 
 pub(crate) struct Formats {
@@ -76,7 +78,8 @@ impl Formats {
         Some([id.into_bytes(), self.grids[sink].as_ref()?.header()].concat())
     }
 
-    /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the query of each, and perhaps a digest.
+    /// Rows as [`Sinks::write`](super::Sinks::write) takes them: the line and the query of each. If any sink has ids or
+    /// rows are watched, there follow a digest and the line as JSON, either of which is empty where it is not needed.
     ///
     /// The rows must all be for one sink.
     pub fn format(&self, mut matches: Matches) -> Batch {
@@ -86,10 +89,20 @@ impl Formats {
             matches = ids::without_earlier_ids(matches, column);
         }
         let cells = self.grids[sink].as_ref().map(|grid| grid.format(&matches));
-        let json = if cells.is_none() || has_ids { self.json.format(&matches) } else { Default::default() };
+        let needs_json = cells.is_none() || has_ids || self.routing.is_watched;
+        let json = if needs_json { self.json.format(&matches) } else { Default::default() };
         let digests = has_ids.then(|| ids::digests(&matches.batch, &json));
         let queries = (0..matches.batch.len()).map(|row| matches.query(row) as i64).collect();
-        let columns = [Cells::Text(cells.unwrap_or(json)), Cells::Int(queries)];
-        matches.batch.with_columns(columns.into_iter().map(Into::into).chain(digests).collect())
+        let (lines, json) = match cells {
+            Some(cells) => (cells, self.routing.is_watched.then(|| Cells::Text(json).into())),
+            None => (json, None),
+        };
+        let mut columns = vec![Cells::Text(lines).into(), Cells::Int(queries).into()];
+        if self.routing.is_watched || self.routing.shapes.iter().any(|shape| shape.has_ids) {
+            let mut blanks = Texts::default();
+            (0..matches.batch.len()).for_each(|_| blanks.push(b""));
+            columns.extend([digests, json].map(|column| column.unwrap_or_else(|| Cells::Text(blanks.clone()).into())));
+        }
+        matches.batch.with_columns(columns)
     }
 }

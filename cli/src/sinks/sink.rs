@@ -1,6 +1,5 @@
 //! One output.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -8,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use epl_connectors::Table;
 
+use super::outlets::Outlet;
 use super::{Extent, Opening};
 
 /// How many rows of a table are aligned with each other, unless the input is live.
@@ -21,46 +21,33 @@ pub(crate) struct Sink {
     pub(super) table: Option<Table>,
     /// Set if checkpoints cover it.
     pub(super) extent: Option<Extent>,
-    /// The lines that a crashed run wrote after its last checkpoint, if they are kept, and how often.
-    kept: HashMap<Vec<u8>, usize>,
+    /// Set if its rows go there, and not to the writer.
+    pub(super) outlet: Option<Outlet>,
 }
 
 impl Sink {
     pub(super) fn new(name: String, writer: Box<dyn Write + Send>) -> Self {
-        Self {
-            name,
-            writer: BufWriter::with_capacity(1 << 16, writer),
-            table: None,
-            extent: None,
-            kept: HashMap::new(),
-        }
+        Self { name, writer: BufWriter::with_capacity(1 << 16, writer), table: None, extent: None, outlet: None }
     }
 
     pub(super) fn open(path: &Path, opening: Opening<'_>) -> Result<Self> {
         let name = path.display().to_string();
         let cannot_write = || format!("cannot write {name}");
-        let (marks, has_gap) = match opening {
-            Opening::Saved { marks, has_gap } if path.is_file() || !path.exists() => (marks, has_gap),
+        let marks = match opening {
+            Opening::Saved { marks } if path.is_file() || !path.exists() => marks,
             _ => return Ok(Self::new(name.clone(), Box::new(File::create(path).with_context(cannot_write)?))),
         };
-        let (mut extent, mut kept) = (Extent::open(path, marks)?, HashMap::new());
-        if has_gap {
-            let later = extent.take_in_later_lines().with_context(cannot_write)?;
-            later.split_inclusive(|&byte| byte == b'\n').for_each(|line| *kept.entry(line.into()).or_default() += 1);
-        }
+        let extent = Extent::open(path, marks)?;
         let writer = Box::new(extent.writer().with_context(cannot_write)?);
-        Ok(Self { extent: Some(extent), kept, ..Self::new(name, writer) })
+        Ok(Self { extent: Some(extent), ..Self::new(name, writer) })
     }
 
-    /// Writes one row, unless it is among those that have been kept.
+    pub(super) fn of_outlet(outlet: Outlet) -> Self {
+        let sink = Self::new(outlet.name.clone(), Box::new(std::io::sink()));
+        Self { outlet: Some(outlet), ..sink }
+    }
+
     pub fn write(&mut self, row: &[u8]) -> Result<()> {
-        let lines = || row.split_inclusive(|&byte| byte == b'\n');
-        if !self.kept.is_empty() && lines().all(|line| self.kept.get(line) > Some(&0)) {
-            lines().for_each(|line| {
-                self.kept.get_mut(line).into_iter().for_each(|count| *count = count.saturating_sub(1))
-            });
-            return Ok(());
-        }
         self.extent.iter_mut().for_each(|extent| extent.mark.length += row.len() as u64);
         self.writer.write_all(row).with_context(|| format!("cannot write {}", self.name))
     }

@@ -2,7 +2,12 @@
 
 mod crashes;
 mod examples;
+mod following;
 mod job;
 mod limits;
+mod live_time;
+mod own_connectors;
 mod pipes;
 mod resuming;
+mod service;
+mod sockets;

@@ -39,7 +39,7 @@ fn live_rows_appear_before_the_input_ends() {
     let csv = ["ts,n\n0,1\n101,2\n", "202,3\n"];
     let json = ["{\"ts\":0,\"n\":1}\n{\"ts\":101,\"n\":2}\n", "{\"ts\":202,\"n\":3}\n"];
     for (writes, workers) in [(csv, 1), (json, 3)] {
-        let (mut child, mut rows, _folder) = start(program, "", &format!("-i - -w {workers}"));
+        let (mut child, mut rows, _folder) = start(program, "", &format!("-i - --lateness 0 -w {workers}"));
         for (text, end) in writes.into_iter().zip([100, 201]) {
             child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
             assert!(rows.next().unwrap().unwrap().contains(&format!("\"_end_time_\":{end}")));

@@ -184,7 +184,7 @@ fn pipe(job: &Job, text: &str) -> Output {
 fn a_pipe_may_start_over_or_go_on() {
     let (header, first, rest) = ("ts,id,n\n", "1,a,1\n2,b,2\n9,a,4\n", "7,b,8\n1,a,99\n20,c,16\n");
     let expected = ["pair,2,8", "sum,11,", "pair,1,4", "sum,15,", "sum,31,"];
-    for (name, again) in [("TERM", first), ("TERM", ""), ("KILL", first)] {
+    for (name, again) in [("TERM", first), ("TERM", ""), ("KILL", first), ("KILL", "")] {
         let job = Job::empty();
         job.write("job.epl", [STREAM, PAIR, SUM].concat());
         let stopped = interrupt(&job, "--lateness 5 --batch-size 1", &[header, first].concat(), (2, name));
@@ -195,15 +195,6 @@ fn a_pipe_may_start_over_or_go_on() {
         assert_exits(&pipe(&job, &[header, again, rest].concat()), 3, "<stdin>:6: it is late");
         assert_eq!(later_rows(&job), expected, "{name}");
     }
-}
-
-#[test]
-fn rows_that_a_pipe_cannot_give_again_are_kept() {
-    let job = Job::empty();
-    job.write("job.epl", [STREAM, "select n from e"].concat());
-    interrupt(&job, "--checkpoint-every 1hour", "ts,id,n\n1,a,1\n2,b,2\n3,a,4\n4,a,8\n", (3, "KILL"));
-    assert_exits(&pipe(&job, "ts,id,n\n3,a,4\n4,a,8\n"), 0, "resuming");
-    assert_eq!(later_rows(&job), ["q1,4", "q1,8"]);
 }
 
 #[test]

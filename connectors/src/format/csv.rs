@@ -81,7 +81,7 @@ fn quoted_length(inside: &[u8], delimiter: u8, is_final: bool) -> Option<Option<
 }
 
 /// The length and the cells of the record that `bytes` starts with.
-pub(super) fn first_record(bytes: &[u8], delimiter: u8, is_final: bool) -> Option<(usize, Vec<String>)> {
+pub(crate) fn first_record(bytes: &[u8], delimiter: u8, is_final: bool) -> Option<(usize, Vec<String>)> {
     let (length, mut unquoter) = (frame(bytes, delimiter, is_final)?.length, Unquoter::new(delimiter));
     unquoter.split(without_line_ending(&bytes[..length]));
     let text = |cell: &Range<u32>| String::from_utf8_lossy(&unquoter.bytes[cell.start as usize..cell.end as usize]);

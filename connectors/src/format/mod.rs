@@ -16,6 +16,7 @@ pub use self::pattern::LinePattern;
 use crate::ReadOptions;
 use crate::cell::Cell;
 use crate::chunker::{Chunk, Chunker};
+use crate::live::entry::{Form, Opening};
 use crate::text::MacLines;
 
 /// How much of a first line is looked at to tell whether its objects run on.
@@ -169,18 +170,17 @@ impl Format {
                 return unfold(chunker, records);
             }
         }
-        let log = |pattern: LinePattern| Format::Table(Table { names: pattern.names(), shape: Shape::Log(pattern) });
         let (first, is_csv) = (first_text(chunker)?, ["csv", "tsv"].contains(&extension));
         let refusal = match (&first[..], options.pattern.as_ref().filter(|_| !is_csv)) {
             ([] | [b'{', ..], _) => return Ok((Format::JsonLines, None)),
             ([b'P', b'K', 3, 4, ..], _) => "it is a zip archive or a workbook: unpack it, or save it as CSV",
             (text, _) if text.contains(&0) => "it is not text; if it is UTF-16, give --encoding utf-16le or utf-16be",
-            (_, Some(pattern)) => return Ok((log(pattern.clone()), None)),
+            (_, Some(pattern)) => return Ok((Self::log(pattern.clone()), None)),
             _ if ["jsonl", "ndjson", "json"].contains(&extension) => return Ok((Format::JsonLines, None)),
             (text, None) => {
                 if let Some(known) = (!is_csv).then(|| LinePattern::known(text)).flatten() {
                     let note = format!("read as {}", known.known_as.unwrap_or_default());
-                    return Ok((log(known), Some(note)));
+                    return Ok((Self::log(known), Some(note)));
                 }
                 if options.has_backslash_escapes {
                     chunker.rewrite(backslash::Backslashes::new);
@@ -191,6 +191,33 @@ impl Format {
             }
         };
         Err(io::Error::other(refusal))
+    }
+
+    /// What a checkpoint keeps of it.
+    pub fn form(&self) -> Form {
+        match self {
+            Format::JsonLines => Form::JsonLines,
+            Format::Table(Table { shape: Shape::Log(_), .. }) => Form::Log,
+            &Format::Table(Table { ref names, shape: Shape::Csv(csv::Dialect { delimiter, has_comments }) }) => {
+                Form::Csv { names: names.clone(), delimiter, has_comments }
+            }
+        }
+    }
+
+    pub fn of_opening(opening: &Opening, options: &ReadOptions) -> Result<Self, String> {
+        let first_line = opening.sample.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii();
+        match opening.form.clone() {
+            Form::JsonLines => Ok(Format::JsonLines),
+            Form::Csv { names, delimiter, has_comments } => {
+                Ok(Format::Table(Table { names, shape: Shape::Csv(csv::Dialect { delimiter, has_comments }) }))
+            }
+            Form::Log => (options.pattern.clone().or_else(|| LinePattern::known(first_line)).map(Self::log))
+                .ok_or_else(|| "it was read with --pattern before the checkpoint".into()),
+        }
+    }
+
+    fn log(pattern: LinePattern) -> Self {
+        Format::Table(Table { names: pattern.names(), shape: Shape::Log(pattern) })
     }
 
     pub fn header(&self) -> Option<&[String]> {

@@ -1,0 +1,154 @@
+//! The clock of live sources, and what their journals keep of it.
+
+use std::io::Write;
+
+use crate::job::Job;
+use crate::service::{ECHO, Service, TIMEOUT, event, now, numbered, rest, send};
+
+const PORT: &str = "--input tcp://127.0.0.1:0";
+
+#[test]
+fn a_timeout_fires_in_silence_but_not_while_the_sender_is_gone() {
+    let job = Job::empty();
+    let run = Service::start(&job, "run", TIMEOUT, &format!("{PORT} --idle 700 --lateness 100"));
+    let began = now();
+    send(&run.connect(), &[event(began, "start", 1), event(began, "start", 2)].concat());
+    run.wait_to_say("held back by tcp://127.0.0.1:0: no sender is connected");
+    run.expect([]);
+    let again = run.connect();
+    send(&again, &event(began + 400, "end", 1));
+    run.expect([2]);
+    send(&again, &event(began, "start", 3));
+    run.wait_to_say(":4: it is late");
+    run.wait_to_say("--idle moved on");
+}
+
+#[test]
+fn a_sender_that_drops_is_waited_for_while_another_goes_on() {
+    let job = Job::empty();
+    let run = Service::start(&job, "run", TIMEOUT, &format!("{PORT} --idle off --lateness 0"));
+    let (steady, shaky, began) = (run.connect(), run.connect(), now() - 60_000);
+    send(&shaky, &event(began, "start", 1));
+    rest(1500);
+    drop(shaky);
+    send(&steady, &[event(began + 100, "start", 2), event(began + 30_000, "tick", 0)].concat());
+    rest(500);
+    send(&run.connect(), &[event(began + 400, "end", 1), event(began + 30_000, "tick", 0)].concat());
+    run.expect([2]);
+}
+
+#[test]
+fn a_sender_that_stays_away_is_given_up() {
+    let job = Job::empty();
+    let run = Service::start(&job, "run", ECHO, &format!("{PORT}?wait=200 --idle off"));
+    let (steady, gone) = (run.connect(), run.connect());
+    send(&gone, &numbered([1]));
+    rest(1500);
+    drop(gone);
+    send(&steady, &numbered([2, 9]));
+    run.expect([1, 2]);
+}
+
+#[test]
+fn a_fast_clock_makes_no_other_event_late() {
+    let job = Job::empty();
+    let run = Service::start(&job, "run", ECHO, &format!("{PORT} --idle 0 --lateness 2sec"));
+    let sender = run.connect();
+    send(&sender, &[event(now() + 3_600_000, "tick", 9), event(now(), "tick", 1)].concat());
+    run.expect([1]);
+    send(&sender, &event(now(), "tick", 2));
+    run.expect([1, 2]);
+}
+
+#[test]
+fn a_second_of_disorder_is_waited_for() {
+    let job = Job::empty();
+    let mut run = Service::start(&job, "run", ECHO, "--input -");
+    let times = [(2000, 2), (1000, 1), (999, 0)].map(|(ts, n)| event(ts, "tick", n));
+    run.child.stdin.take().unwrap().write_all(times.concat().as_bytes()).unwrap();
+    run.exits(3);
+    run.expect([1, 2]);
+}
+
+#[test]
+fn rows_with_no_time_get_that_of_their_arrival_in_order() {
+    let program = "CREATE QUERY q SELECT b.n FROM s a, s b PATTERN a;b WHERE b.n = a.n + 1 WITHIN 1 min";
+    for text in ["n\n1\n2\n3\n", "{\"n\":1}\n{\"n\":2}\n{\"n\":3}\n"] {
+        let (job, before) = (Job::empty(), now());
+        let run = Service::start(&job, "run", program, "--input - --idle 100 --lateness 100");
+        run.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+        run.expect([2, 3]);
+        let first: serde_json::Value = serde_json::from_str(job.read("run.out").lines().next().unwrap()).unwrap();
+        assert!((before..=now()).contains(&first["_end_time_"].as_u64().unwrap()));
+    }
+}
+
+#[test]
+fn one_row_with_no_time_among_old_ones_makes_none_of_them_late() {
+    for (text, status, expected) in [
+        (numbered([1]) + "{\"n\":7}\n" + &numbered([2]), 3, &[1, 2][..]),
+        ("{\"n\":7}\n".to_owned() + &numbered([1, 2]), 0, &[1, 2, 7]),
+    ] {
+        let job = Job::empty();
+        let mut run = Service::start(&job, "run", ECHO, "--input - --batch-size 1");
+        run.child.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        run.exits(status);
+        run.expect(expected.iter().copied());
+    }
+}
+
+#[test]
+fn arrival_stamps_and_idle_advances_outlast_a_crash() {
+    let job = Job::empty();
+    let options = format!("{PORT} --idle 100 --lateness 100 --checkpoint saved --checkpoint-every 1hour");
+    let run = Service::start(&job, "run", TIMEOUT, &options);
+    let sender = run.connect();
+    send(&sender, "{\"kind\":\"start\",\"n\":1}\n");
+    run.expect([1]);
+    drop(run);
+    // No sender is there, so only the journal can give this row again, and with the very same time.
+    let row = job.read("run.out");
+    let run = Service::start(&job, "run", TIMEOUT, &options);
+    run.expect([1, 1]);
+    assert_eq!(job.read("run.out"), row.repeat(2));
+    drop(run);
+    let mut other = Service::start(&job, "run", TIMEOUT, "--input /dev/null --checkpoint saved");
+    other.exits(1);
+    other.wait_to_say("its journal has rows that the checkpoint lacks");
+}
+
+#[test]
+fn a_journal_is_trimmed_by_checkpoints() {
+    let job = Job::empty();
+    let mut run =
+        Service::start(&job, "run", ECHO, &format!("{PORT} --idle off --checkpoint saved --checkpoint-every 1"));
+    let (sender, padding) = (run.connect(), "x".repeat(1 << 20));
+    for n in 1..=24 {
+        send(&sender, &format!("{{\"ts\":{},\"n\":{n},\"padding\":\"{padding}\"}}\n", n * 2000));
+        run.expect(1..n);
+    }
+    run.stop(0);
+    let journal = job.path("saved/journals").read_dir().unwrap().next().unwrap().unwrap().path();
+    let bytes: u64 = journal.read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!(bytes < 16 << 20, "{bytes}");
+}
+
+#[test]
+fn a_pipe_that_carries_on_after_a_crash_loses_nothing_even_in_mid_line() {
+    let program = "@name('q') select sum(n) as n from s";
+    let json =
+        ["{\"ts\":1,\"n\":1}\n{\"ts\":2,\"n\":2}\n{\"ts\":3,\"n\":4}\n{\"ts\":4,\"n\":1", "0}\n{\"ts\":5,\"n\":20}\n"];
+    let (csv, begun) = ("ts,n\n1,1\n2,2\n3,4\n4,1", "ts,n\n1,1\n2,2\n3,4\n");
+    for [before, after] in [json, [csv, "0\n5,20\n"], [begun, "4,10\n5,20\n"], [begun, "n,x,ts\n10,,4\n20,,5\n"]] {
+        let job = Job::empty();
+        let options = "--input s=- --output rows --lateness 0 --checkpoint saved --checkpoint-every 1hour";
+        let run = Service::start(&job, "run", program, options);
+        run.child.stdin.as_ref().unwrap().write_all(before.as_bytes()).unwrap();
+        run.expect_in("rows", [1, 3]);
+        drop(run);
+        let mut run = Service::start(&job, "run", program, options);
+        run.child.stdin.take().unwrap().write_all(after.as_bytes()).unwrap();
+        run.exits(0);
+        run.expect_in("rows", [1, 3, 7, 17, 37]);
+    }
+}

@@ -1,0 +1,61 @@
+//! What network sources and sinks have in common.
+
+mod address;
+pub(crate) mod link;
+
+use std::io::{self, ErrorKind, Read};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+
+pub use self::address::Address;
+pub(crate) use self::address::split_endpoint;
+use crate::POLL;
+
+pub(crate) const NO_KAFKA: &str = "this epl was built without Kafka; build it with `--features kafka`";
+
+/// Has reads give up after [`POLL`], and has a peer that has vanished be noticed within about ten seconds.
+pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
+    let probes = TcpKeepalive::new().with_time(Duration::from_secs(2)).with_interval(Duration::from_secs(2));
+    SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(4))?;
+    socket.set_nonblocking(false)?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(POLL))
+}
+
+/// Whether a read or a write has only found the socket not ready. A connection that has timed out is another matter.
+pub(crate) fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}
+
+/// A socket that is waited for until the function says to give up.
+pub(crate) struct Patient<S, F>(pub S, pub F);
+
+impl<S, F: Fn() -> bool> Patient<S, F> {
+    fn persist<T>(&mut self, mut attempt: impl FnMut(&mut S) -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match attempt(&mut self.0) {
+                Err(error) if is_timeout(&error) && (self.1)() => return Err(io::Error::other("it does not answer")),
+                Err(error) if is_timeout(&error) => {}
+                done => return done,
+            }
+        }
+    }
+}
+
+impl<S: Read, F: Fn() -> bool> Read for Patient<S, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.persist(|socket| socket.read(buffer))
+    }
+}
+
+impl<S: io::Write, F: Fn() -> bool> io::Write for Patient<S, F> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.persist(|socket| socket.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -33,6 +33,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use analyze::relax;
 use diagnostic::Diagnostic;
 pub use diagnostic::{Diagnostics, Source, nearest_name};
 pub use limits::{Limit, Limits};
@@ -94,19 +95,33 @@ pub fn compile(text: &str) -> Result<Program, Diagnostics> {
 
 /// Compiles several files as one program.
 pub fn compile_with(sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
+    on_deep_stack(options, || run_passes(sources, options))
+}
+
+/// Runs passes that recurse as deep as the program nests.
+fn on_deep_stack<T>(options: &Options, passes: impl FnOnce() -> T) -> T {
     /// What one level of nesting may take of the stack, in an unoptimised build.
     const LEVEL: usize = 64 << 10;
     let stack = LEVEL * (options.limits.get(Limit::Nesting) + 8);
-    stacker::maybe_grow(stack, stack, || run_passes(sources, options))
+    stacker::maybe_grow(stack, stack, passes)
+}
+
+fn parse(
+    sources: &mut Vec<Source>,
+    options: &Options,
+    problems: &mut Vec<Diagnostic>,
+) -> (Vec<syntax::ast::Statement>, syntax::Outlines) {
+    let (mut statements, outlines) = syntax::parse(sources, &options.limits, problems);
+    if options.has_modules {
+        modules::drop_repeated_declarations(&mut statements, &outlines);
+        modules::name_queries(&mut statements, sources, &outlines);
+    }
+    (statements, outlines)
 }
 
 fn run_passes(mut sources: Vec<Source>, options: &Options) -> Result<Program, Diagnostics> {
     let mut problems = Vec::new();
-    let (mut statements, outlines) = syntax::parse(&mut sources, &options.limits, &mut problems);
-    if options.has_modules {
-        modules::drop_repeated_declarations(&mut statements, &outlines);
-        modules::name_queries(&mut statements, &sources, &outlines);
-    }
+    let (statements, outlines) = parse(&mut sources, options, &mut problems);
     let sources: Arc<[Source]> = sources.into();
     let check = |problems: &Vec<Diagnostic>| {
         let named = problems.iter().map(|problem| problem.clone().with_query(|span| outlines.query_name(span)));

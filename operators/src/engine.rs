@@ -24,6 +24,7 @@ pub struct Engine {
     outbox: Outbox,
     began: Began,
     labels: OnceLock<Arc<[Label]>>,
+    most_work: Option<u64>,
 }
 
 impl Engine {
@@ -45,7 +46,23 @@ impl Engine {
             outbox,
             began,
             labels,
+            most_work: None,
         }
+    }
+
+    /// Has it stop for good soon after its [`work`](Self::work) has passed `most`.
+    pub fn with_most_work(self, most: u64) -> Self {
+        Self { most_work: Some(most), ..self }
+    }
+
+    /// A measure of what its nodes have done, which is the same in every run. Looking at one candidate counts as one.
+    pub fn work(&self) -> u64 {
+        self.stages.iter().map(Stage::work).sum()
+    }
+
+    /// Whether it has passed the limit on state or on work, so that rows are missing.
+    pub fn has_stopped(&self) -> bool {
+        self.stages.iter().any(Stage::has_stopped)
     }
 
     /// Takes events, in any order. Those behind the watermark are rejected.
@@ -75,7 +92,11 @@ impl Engine {
     fn run(&mut self, watermark: Option<Micros>) {
         let Some(reading) = self.clock.read(watermark) else { return };
         for index in 0..self.stages.len() {
-            while self.stages[index].run(reading, &mut self.outbox) < reading.horizon {}
+            while self.stages[index].run(reading, &mut self.outbox) < reading.horizon {
+                if self.most_work.is_some_and(|most| self.work() > most) {
+                    return self.stages.iter_mut().for_each(Stage::stop);
+                }
+            }
             self.deliver();
         }
     }
@@ -86,7 +107,7 @@ impl Engine {
             self.stages[self.plan.nodes[self.plan.feeds[feed].node].stage].receive(feed, events, &mut self.outbox);
         }
         self.outbox.packets = packets;
-        if self.stages.iter().any(Stage::has_stopped) {
+        if self.has_stopped() {
             self.stages.iter_mut().for_each(Stage::stop);
         }
     }
@@ -112,7 +133,7 @@ impl Engine {
     fn share(&self) -> Option<Share> {
         let records = self.stages.iter().flat_map(|stage| stage.save(&self.clock)).collect();
         let share = Share { clock: Some(self.clock.save(self.watermark)), records, ..Share::default() };
-        Some(share).filter(|_| !self.stages.iter().any(Stage::has_stopped))
+        Some(share).filter(|_| !self.has_stopped())
     }
 
     /// An engine that goes on from a snapshot, which may be of a dataflow with any number of workers.

@@ -17,6 +17,7 @@ mod lineage;
 mod lookups;
 mod model;
 mod query;
+pub mod relax;
 
 use std::collections::BTreeMap;
 

@@ -368,6 +368,11 @@ impl Stage {
         tallies
     }
 
+    /// The candidates that its nodes have looked at, and as much again for each row as a step costs.
+    pub fn work(&self) -> u64 {
+        self.nodes.iter().map(|node| node.tally.searched + STEP_COST * node.tally.rows).sum()
+    }
+
     /// Whether one of its nodes, or one that it depends on, has passed the limit on state.
     pub fn has_stopped(&self) -> bool {
         self.has_stopped

@@ -306,8 +306,10 @@ fn rows_under_replacement(is_shared: bool) -> BTreeMap<String, String> {
         engine.advance(end(&events[9]));
         for matches in engine.take_matches() {
             let lines = JsonLines::new(&plan).format(&matches);
-            let text = rows.entry(plan.queries[matches.query].name.clone()).or_default();
-            text.extend(lines.iter().map(String::from_utf8_lossy));
+            for (row, line) in lines.iter().enumerate() {
+                let text = rows.entry(plan.queries[matches.query(row)].name.clone()).or_default();
+                text.push_str(&String::from_utf8_lossy(line));
+            }
         }
         snapshot = engine.snapshot();
     }

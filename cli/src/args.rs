@@ -39,11 +39,16 @@ pub(crate) enum Command {
         checkpoints: CheckpointArgs,
         #[command(flatten)]
         cluster: ClusterArgs,
+        #[command(flatten)]
+        why: crate::why::WhyArgs,
     },
     /// Runs as a service that takes programs and events over HTTP
     Serve(crate::serve::ServeArgs),
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
     Check(Job),
+    /// Runs the tests of rules, which are files called *.epltest
+    #[command(after_help = "Exit status: 0 every test has passed; 1 one has failed, or there is none; 2 wrong usage.")]
+    Test(crate::testing::TestArgs),
     /// Prints the plan that a program compiles to
     Explain {
         #[command(flatten)]
@@ -67,6 +72,11 @@ pub(crate) enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Prints the script with which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -76,6 +86,8 @@ pub(crate) enum PlanFormat {
     Text,
     /// The whole plan, for tools
     Json,
+    /// A picture of the streams, the nodes and their patterns
+    Svg,
     /// A graph, for Graphviz
     Dot,
     /// Each pattern as ellipses in boxes, for Graphviz

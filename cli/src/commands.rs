@@ -13,6 +13,7 @@ use crate::problems::Problems;
 use crate::runner::{Chunks, Run};
 use crate::session::Session;
 use crate::start::run_program;
+use crate::why::WhyArgs;
 use crate::{Console, Status, UsageError, summary};
 
 pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
@@ -20,7 +21,10 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
         Command::Run { job, .. } | Command::Bench(job) if job.inputs.is_empty() => {
             bail!(UsageError("there is no input: give --input FILE, or --input - for standard input".into()))
         }
-        Command::Run { job, destinations, checkpoints, cluster } => {
+        Command::Run { job, why: why @ WhyArgs { why: Some(query), .. }, .. } => {
+            crate::why::run(job, query, why, &mut stdout, console)
+        }
+        Command::Run { job, destinations, checkpoints, cluster, .. } => {
             run_program((job, destinations), (cluster, checkpoints), stdout, console)
         }
         Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
@@ -31,6 +35,12 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
         }
         Command::Serve(args) => crate::serve::run(args, console),
         Command::Analyze(args) => crate::analyze::run(args, stdout, console),
+        Command::Test(args) => crate::testing::run(args, &mut stdout),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut crate::help::command(), "epl", &mut script);
+            Ok(stdout.write_all(&script).map(|()| Status::Success)?)
+        }
         Command::Check(job) => {
             let queries = Session::open(job, console)?.plan.named_queries().len();
             console.say(format_args!("ok: {}", summary::count(queries as u64, "query", "queries")));
@@ -41,6 +51,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             let text = match format {
                 PlanFormat::Text => plan.to_string(),
                 PlanFormat::Json => serde_json::to_string_pretty(&plan)? + "\n",
+                PlanFormat::Svg => plan.svg().to_string(),
                 PlanFormat::Dot => plan.dot().to_string(),
                 PlanFormat::Picture => plan.picture().to_string(),
             };

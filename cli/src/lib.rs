@@ -11,6 +11,7 @@ mod cluster;
 mod commands;
 mod console;
 mod embedded;
+mod help;
 #[allow(dead_code)]
 mod http;
 mod problems;
@@ -23,11 +24,13 @@ mod sinks;
 mod start;
 mod status;
 mod summary;
+mod testing;
+mod why;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::Parser;
+use clap::FromArgMatches;
 
 use crate::console::Console;
 pub use crate::console::Terminals;
@@ -91,7 +94,8 @@ fn main_with(
     amend: impl FnOnce(&mut args::Command),
 ) -> Status {
     let console = Console::new(stderr, terminals);
-    let outcome = match args::Cli::try_parse_from(arguments) {
+    let matches = help::command().try_get_matches_from(arguments);
+    let outcome = match matches.and_then(|matches| args::Cli::from_arg_matches(&matches)) {
         Ok(mut cli) => {
             amend(&mut cli.command);
             commands::run(cli.command, stdout, &console)

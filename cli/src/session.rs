@@ -19,6 +19,8 @@ pub(crate) struct Session {
     pub workers: usize,
     pub until: Until,
     pub cluster: Option<Cluster>,
+    /// What the plan is compiled from.
+    pub program: (Vec<Source>, Options),
 }
 
 impl Session {
@@ -81,13 +83,13 @@ impl Session {
         let inputs = console.with_bar(|| Inputs::open(&job.inputs, &draft, read_options, peers))?;
         options.observed = inputs.observed(&draft);
         if !options.observed.is_empty() {
-            program = timely_epl::compile_with(sources, &options)?;
+            program = timely_epl::compile_with(sources.clone(), &options)?;
         }
         cluster.iter().try_for_each(|cluster| cluster.agree_on_plan(&program.plan))?;
         if !program.warnings.is_empty() {
             console.say(format_args!("{}\n", program.warnings));
         }
-        Ok(Self { plan: program.plan, inputs, workers, until, cluster })
+        Ok(Self { plan: program.plan, inputs, workers, until, cluster, program: (sources, options) })
     }
 }
 

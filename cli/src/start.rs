@@ -34,13 +34,14 @@ pub(crate) fn run_program(
     // A file that any number of processes can go on with has one writer, and so have ids that tell equal rows apart.
     let has_one_writer = checkpoints.is_some() || destinations.row_ids || has_outlets;
     let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids, has_outlets);
-    let Session { plan, inputs, workers, until, cluster } = Session::open_on(job, cluster_args, console, |cluster| {
-        if let Some(cluster) = cluster {
-            cluster.agree("a different --checkpoint, --reset or --row-ids, or another kind of --output", terms)?;
-            checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
-        }
-        Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
-    })?;
+    let Session { plan, inputs, workers, until, cluster, .. } =
+        Session::open_on(job, cluster_args, console, |cluster| {
+            if let Some(cluster) = cluster {
+                cluster.agree("a different --checkpoint, --reset or --row-ids, or another kind of --output", terms)?;
+                checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
+            }
+            Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
+        })?;
     check_resets(&checkpoint_args.reset, &plan)?;
     let sources = inputs.describe();
     let (mut files, mut live) = console.with_bar(|| inputs.into_sources(&plan))?;

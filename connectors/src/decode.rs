@@ -65,6 +65,8 @@ pub struct Decoded {
     pub bad_rows: Vec<BadRow>,
     /// The rows that were.
     pub counts: RowCounts,
+    /// The events of the late ones among the bad rows, if the source [keeps those](crate::Live::keeping_late_rows).
+    pub late: Vec<Events>,
 }
 
 struct Builder {

@@ -118,7 +118,13 @@ impl Inputs {
                         .iter()
                         .filter_map(|target| plan.streams[target.stream?].input.as_ref()?.watermark);
                     let lateness = self.options.lateness.or(declared.max()).unwrap_or(USUAL_LATENESS);
-                    let judge = Judge { source_name: source.name, layout, lateness, plan: plan.clone() };
+                    let judge = Judge {
+                        source_name: source.name,
+                        layout,
+                        lateness,
+                        plan: plan.clone(),
+                        keeps_late_rows: false,
+                    };
                     let most_lines = self.options.batch_rows.map_or(u64::MAX, |rows| rows as u64);
                     live.push(Live { judge, tap, _taps: self.options.taps.clone(), most_lines, mark: None });
                 }

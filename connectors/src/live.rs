@@ -111,6 +111,12 @@ impl Live {
         self.mark = Some(LiveMark::of_pipe(mark, self.tap.mark().journal, self.judge.lateness));
     }
 
+    /// Has it give [`Decoded::late`].
+    pub fn keeping_late_rows(mut self) -> Self {
+        self.judge.keeps_late_rows = true;
+        self
+    }
+
     /// Whether it may have events of `stream`.
     pub fn feeds(&self, stream: StreamId) -> bool {
         self.judge.layout.targets.iter().any(|target| target.stream == Some(stream))

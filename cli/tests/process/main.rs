@@ -6,6 +6,7 @@ mod following;
 mod job;
 mod limits;
 mod live_time;
+mod manual;
 mod own_connectors;
 mod pipes;
 mod resuming;

@@ -23,6 +23,7 @@ pub(crate) struct Judge {
     /// How far a row may be behind the latest one before it.
     pub lateness: Micros,
     pub plan: Arc<Plan>,
+    pub keeps_late_rows: bool,
 }
 
 /// Entries, and the text of them all.
@@ -113,6 +114,10 @@ impl Judge {
             }
             end >= watermark
         });
+        if self.keeps_late_rows {
+            let is_late = |line| late.binary_search_by_key(&line, |late| late.row.position.line()).is_ok();
+            decoded.late = self.decode(parcel, |record, _, _, _| is_late(record.line)).events;
+        }
         decoded.events.extend(self.plan.input(LATE_STREAM).map(|stream| self.late_events(stream, &late)));
         for late in late.into_iter().filter(|late| late.is_read) {
             self.plan.input(&late.stream).into_iter().for_each(|id| *decoded.counts.late.entry(id).or_default() += 1);

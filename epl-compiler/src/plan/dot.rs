@@ -11,6 +11,18 @@ impl Plan {
     }
 }
 
+impl Route {
+    pub(super) fn label(&self) -> &'static str {
+        match self {
+            Route::Stay => "local",
+            Route::Key(_) => "by key",
+            Route::Spread => "shared out",
+            Route::Everywhere => "to all",
+            Route::Single(_) => "to one",
+        }
+    }
+}
+
 struct Dot<'a>(&'a Plan);
 
 /// A label that shows `text` as it is. Graphviz reads backslash escapes and HTML entities in one.
@@ -37,14 +49,7 @@ impl Display for Dot<'_> {
             writeln!(f, "  }}")?;
         }
         for feed in &plan.feeds {
-            let route = match feed.route {
-                Route::Stay => "local",
-                Route::Key(_) => "by key",
-                Route::Spread => "shared out",
-                Route::Everywhere => "to all",
-                Route::Single(_) => "to one",
-            };
-            writeln!(f, "  stream{} -> node{} [{}];", feed.stream, feed.node, label(route))?;
+            writeln!(f, "  stream{} -> node{} [{}];", feed.stream, feed.node, label(feed.route.label()))?;
         }
         for (id, node) in plan.nodes.iter().enumerate() {
             node.outputs.iter().try_for_each(|output| match output {

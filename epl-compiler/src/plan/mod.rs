@@ -12,11 +12,13 @@ mod explain;
 mod explain_reactor;
 mod identity;
 mod join;
+mod layers;
 mod notation;
 pub(crate) mod picture;
 pub mod reactor;
 mod realtime;
 mod sharing;
+mod svg;
 
 use serde::Serialize;
 

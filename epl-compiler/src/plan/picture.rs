@@ -12,8 +12,8 @@ use crate::time::format_duration;
 #[derive(Clone, Debug)]
 pub struct Figure {
     pub(crate) text: String,
-    is_event: bool,
-    operands: Vec<Figure>,
+    pub(super) is_event: bool,
+    pub(super) operands: Vec<Figure>,
 }
 
 pub(crate) fn symbol(cardinality: Cardinality) -> String {

@@ -85,3 +85,11 @@ fn bench_counts_events_and_rows() {
     let report = parse_lines(&sandbox().epl("bench @p.epl -i @s.csv").exits(Status::Success).stdout).remove(0);
     assert_eq!((&report["events"], &report["rows"]), (&json!(3), &json!(4)));
 }
+
+#[test]
+fn completions_know_the_subcommands_and_their_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Sandbox::with(&[]).epl(&format!("completions {shell}")).exits(Status::Success).stdout;
+        assert!(script.contains("explain") && script.contains("deny-warnings"), "{script}");
+    }
+}

@@ -1,0 +1,246 @@
+//! The input of a run, held in memory, and played to one plan after another within a budget.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use crossbeam_channel::RecvTimeoutError;
+use epl_compiler::relax::Inquiry;
+use epl_connectors::{BadRow, Decoded, Inputs, Live, Round};
+use signal_hook::consts::SIGINT;
+use timely_epl::data::{Batch, Column, Position};
+use timely_epl::plan::StreamId;
+use timely_epl::time::Micros;
+use timely_epl::{Engine, Events, Notice, Options, Plan, Source, Until};
+
+use super::sighting::{Line, Sources};
+
+/// Input past this many events is left unread.
+pub(super) const MOST_EVENTS: usize = 1_000_000;
+/// The events between two looks at the budget.
+const STRIDE: usize = 64;
+/// So many more looks are spread evenly over time, for timers that tick between few events.
+const EVEN_STEPS: Micros = 256;
+
+pub(crate) struct Recording {
+    pub(super) inquiry: Inquiry,
+    pub(super) sources: Sources,
+    pub(super) until: Until,
+    /// Whether there was more input than is held. `until` then says where it ends.
+    pub(super) is_cut: bool,
+    pub(super) bad_rows: BTreeMap<Line, BadRow>,
+    pub(super) events: usize,
+    /// The ends of the first and the last event, the updates of tables apart.
+    pub(super) extent: (Micros, Micros),
+    /// The plan whose streams the reels are of.
+    plan: Arc<Plan>,
+    /// In order of their least time.
+    reels: Vec<Reel>,
+    /// The watermarks by which the clock is moved on.
+    steps: Vec<Micros>,
+}
+
+/// A batch of events, taken apart so that each plan can be given the columns that it reads.
+struct Reel {
+    least: Micros,
+    is_late: bool,
+    stream: Option<StreamId>,
+    places: Batch,
+    starts: Vec<Micros>,
+    columns: Vec<Column>,
+}
+
+impl Reel {
+    fn new(events: &Events, is_late: bool) -> Option<Self> {
+        let batch = &*events.batch;
+        Some(Self {
+            least: *batch.end_times().iter().min()?,
+            is_late,
+            stream: events.stream,
+            places: batch.clone().with_columns(Vec::new()),
+            starts: batch.start_times().to_vec(),
+            columns: batch.columns().to_vec(),
+        })
+    }
+}
+
+/// How a replay differs from the run itself.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Variation {
+    pub until: Option<Until>,
+    pub admits_late_rows: bool,
+    /// A time at which the run is to begin, before its first event.
+    pub outset: Option<Micros>,
+}
+
+/// What a replay has cost, or may.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
+    /// The weight of its rows.
+    pub rows: u64,
+    /// See [`Engine::work`].
+    pub work: u64,
+    /// It bounds the work that nothing counts, such as that of an Esper pattern's waiting attempts.
+    pub time: Duration,
+}
+
+pub(super) struct Replay {
+    pub cost: Cost,
+    /// If the budget ran out, the time before which all the rows were given.
+    pub cut_at: Option<Micros>,
+    pub notices: Vec<Notice>,
+}
+
+impl Recording {
+    /// Reads `inputs` for the program that `options` has compiled.
+    pub fn read(sources: Vec<Source>, options: &Options, inputs: Inputs, until: Until) -> Result<Self> {
+        let inquiry = Inquiry::new(sources, options)?;
+        let plan = inquiry.reading_plan()?;
+        let sources = Sources::new(inputs.describe().into_iter().map(|source| source.name).collect());
+        let (files, live) = inputs.into_sources(&plan)?;
+        let (bad_rows, reels, steps) = Default::default();
+        let mut all =
+            Self { inquiry, sources, until, is_cut: false, bad_rows, events: 0, extent: (0, 0), plan, reels, steps };
+        for chunk in (0..files.chunk_count()).take_while(|&chunk| files.least_time(chunk) <= until.latest()) {
+            if all.events >= MOST_EVENTS {
+                all.cut(files.least_time(chunk));
+                break;
+            }
+            all.add(files.load(chunk)?);
+        }
+        if !live.is_empty() {
+            all.listen(live)?;
+        }
+        all.finish();
+        Ok(all)
+    }
+
+    /// Reads live sources until they end, have given their share of the events, or Ctrl-C is pressed.
+    fn listen(&mut self, live: Vec<Live>) -> Result<()> {
+        // Once this is set, Ctrl-C ends the process as it usually does.
+        let is_over = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register_conditional_default(SIGINT, is_over.clone())?;
+        signal_hook::flag::register(SIGINT, is_over.clone())?;
+        let share = MOST_EVENTS / live.len();
+        let mut open: VecDeque<_> =
+            live.into_iter().map(|live| (live.keeping_late_rows().start(1, || ()), 0)).collect();
+        while let Some((rounds, mut taken)) = open.pop_front().filter(|_| !is_over.load(Ordering::SeqCst)) {
+            match rounds.receiver.recv_timeout(Duration::from_millis(10)) {
+                Ok(Round::Rows(decoded, watermark, _)) => {
+                    taken += self.add(decoded);
+                    if taken >= share {
+                        self.cut(watermark);
+                    } else if watermark <= self.until.latest() {
+                        open.push_front((rounds, taken));
+                    }
+                }
+                Ok(Round::End(end)) => end?,
+                Err(RecvTimeoutError::Timeout) => open.push_back((rounds, taken)),
+                Err(RecvTimeoutError::Disconnected) => {
+                    bail!("internal error: a thread that reads the input has stopped")
+                }
+            }
+        }
+        is_over.store(true, Ordering::SeqCst);
+        Ok(())
+    }
+
+    /// Returns the number of events.
+    fn add(&mut self, decoded: Decoded) -> usize {
+        let events = decoded.events.iter().map(|events| events.batch.len()).sum::<usize>();
+        let late = decoded.late.iter().map(|events| events.batch.len()).sum::<usize>();
+        self.reels.extend(decoded.events.iter().filter_map(|events| Reel::new(events, false)));
+        self.reels.extend(decoded.late.iter().filter_map(|events| Reel::new(events, true)));
+        self.bad_rows.extend(decoded.bad_rows.into_iter().map(|row| (self.sources.line_at(row.position), row)));
+        self.events += events;
+        events + late
+    }
+
+    /// Notes that events from `time` on may be missing.
+    fn cut(&mut self, time: Micros) {
+        (self.is_cut, self.until) = (true, Until::Time(self.until.latest().min(time.saturating_sub(1))));
+    }
+
+    fn finish(&mut self) {
+        self.reels.sort_by_key(|reel| reel.least);
+        let is_table = |reel: &Reel| reel.stream.is_some_and(|stream| self.plan.streams[stream].is_table());
+        let timed = self.reels.iter().filter(|reel| !reel.is_late && !is_table(reel));
+        let mut times: Vec<Micros> = timed.flat_map(|reel| reel.places.end_times()).copied().collect();
+        times.sort_unstable();
+        let Some((&first, &last)) = times.first().zip(times.last()) else { return };
+        let even = (1..EVEN_STEPS).map(|step| first + (last - first) / EVEN_STEPS * step);
+        self.steps = times.iter().copied().step_by(STRIDE).chain(even).collect();
+        self.steps.sort_unstable();
+        self.steps.dedup();
+        self.extent = (first, last);
+    }
+
+    /// The end of the event on `line`, if a query reads it.
+    pub(super) fn time_of(&self, line: Line) -> Option<Micros> {
+        self.reels.iter().find_map(|reel| {
+            let lineage =
+                &reel.columns[self.plan.streams[reel.stream?].fields.iter().position(|field| field.is_lineage)?];
+            let row = (0..lineage.len()).find(|&row| self.sources.lines(&lineage.get(row)) == [line])?;
+            Some(reel.places.end_times()[row])
+        })
+    }
+
+    /// The events of `reel` as `plan` reads them.
+    fn events_for(&self, plan: &Plan, reel: &Reel) -> Result<Events> {
+        let recorded = reel.stream.map(|stream| &self.plan.streams[stream]);
+        let stream = recorded.and_then(|recorded| plan.input(&recorded.name));
+        let column = |name: &String| {
+            let at = recorded.and_then(|recorded| recorded.fields.iter().position(|field| field.name == *name));
+            at.map(|at| reel.columns[at].clone()).with_context(|| format!("`{name}` has not been read"))
+        };
+        let fields = stream.iter().flat_map(|&stream| &plan.streams[stream].fields);
+        let columns = fields.map(|field| column(&field.name)).collect::<Result<_>>()?;
+        Ok(Events::new(stream, reel.places.clone().with_columns(columns).with_starts(reel.starts.clone())))
+    }
+
+    /// Runs `plan`, which prints one query. `take` gets each of its rows in order, and returns the row's weight.
+    pub(super) fn play(
+        &self,
+        plan: &Arc<Plan>,
+        variation: Variation,
+        budget: Cost,
+        mut take: impl FnMut(&Batch, usize) -> u64,
+    ) -> Result<Replay> {
+        let mut engine = Engine::new(plan.clone(), variation.until.unwrap_or(self.until)).with_most_work(budget.work);
+        if let Some(time) = variation.outset {
+            engine.push(&Events::new(None, Batch::new(vec![time], vec![Position::new(0, 0)], Vec::new())));
+        }
+        let mut reels = self.reels.iter().filter(|reel| variation.admits_late_rows || !reel.is_late).peekable();
+        let (began, mut rows, mut work, mut reached) = (Instant::now(), 0, 0, Micros::MIN);
+        let mut is_whole = true;
+        for step in self.steps.iter().copied().map(Some).chain([None]) {
+            while let Some(reel) = reels.next_if(|reel| step.is_none_or(|step| reel.least < step)) {
+                engine.push(&self.events_for(plan, reel)?);
+            }
+            match step {
+                Some(watermark) => engine.advance(watermark),
+                None => engine.finish(),
+            }
+            let matches = engine.take_matches();
+            for (batch, row) in matches.iter().flat_map(|m| (0..m.batch.len()).map(move |row| (&m.batch, row))) {
+                reached = batch.end_times()[row];
+                is_whole = rows <= budget.rows;
+                if !is_whole {
+                    break;
+                }
+                rows += take(batch, row);
+            }
+            work = engine.work().max(work);
+            is_whole &=
+                !engine.has_stopped() && (step.is_none() || (work <= budget.work && began.elapsed() < budget.time));
+            if !is_whole {
+                break;
+            }
+            reached = step.unwrap_or(reached);
+        }
+        let cost = Cost { rows, work, time: began.elapsed() };
+        Ok(Replay { cost, cut_at: (!is_whole).then_some(reached), notices: engine.take_notices() })
+    }
+}

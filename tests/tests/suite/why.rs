@@ -1,0 +1,279 @@
+//! `epl run --why` names the clause that has stopped a match, and no other.
+
+use epl_cli::Status;
+use epl_tests::{Case, Sandbox, json_lines};
+
+const LOGINS: &str = "\
+time,user,result,tries
+0,ann,failed,3
+5000,bob,ok,1
+10000,cy,ok,1
+30000,ann,ok,1
+";
+
+const RETRY: &str = "CREATE QUERY q SELECT a.user FROM logins a, logins b PATTERN a;b
+WHERE a.user = b.user AND a.result = 'failed' AND b.result = 'ok' AND a.tries >= 3
+WITHIN 1 min";
+
+struct Report(String);
+
+fn why_with(program: &str, events: &str, options: &str) -> Report {
+    let name = if events.starts_with('{') { "e.jsonl" } else { "e.csv" };
+    let sandbox = Sandbox::with(&[("p.epl", program), (name, events)]);
+    let run = |workers| {
+        let finished = sandbox.epl(&format!("run @p.epl -i @{name} --why q -w {workers} {options}"));
+        Report::of(&finished.exits(Status::Success).stdout)
+    };
+    let report = run(1);
+    assert_eq!(report.0, run(3).0);
+    report
+}
+
+fn why(program: &str, events: &str) -> Report {
+    why_with(program, events, "")
+}
+
+impl Report {
+    /// Leaves the folders out of the names of files.
+    fn of(text: &str) -> Self {
+        let word = |word: &str| match word.find('/').zip(word.rfind('/')).filter(|ends| ends.0 < ends.1) {
+            Some((first, last)) => format!("{}{}", &word[..first], &word[last + 1..]),
+            None => word.to_owned(),
+        };
+        assert!(!text.contains("was not tried"), "{text}");
+        Self(text.split(' ').map(word).collect::<Vec<_>>().join(" "))
+    }
+
+    /// The titles of the causes that are near.
+    fn causes(&self) -> Vec<&str> {
+        let headings = self.0.lines().filter(|line| !line.starts_with([' ']) && !line.starts_with("note:"));
+        headings.filter_map(|line| line.split_once(" stopped ")?.0.split(" (p.epl").next()).collect()
+    }
+
+    #[track_caller]
+    fn blames(self, causes: &[&str]) -> Self {
+        assert_eq!(self.causes(), causes, "{}", self.0);
+        self
+    }
+
+    #[track_caller]
+    fn says(self, text: &str) -> Self {
+        assert!(self.0.contains(text), "expected `{text}` in:\n{}", self.0);
+        self
+    }
+}
+
+#[test]
+fn a_rule_that_fires_is_blamed_for_nothing() {
+    why(RETRY, LOGINS).says("q: 1 row").blames(&[]);
+}
+
+#[test]
+fn names_a_condition() {
+    insta::assert_snapshot!(why(&RETRY.replace(">= 3", ">= 4"), LOGINS).0, @"
+    q: 0 rows
+      4 events of `logins` for a
+      1   passed a.result = 'failed'
+      0   passed a.tries >= 4  (e.csv:2: a.tries is 3)
+      4 events of `logins` for b
+      3   passed b.result = 'ok'
+
+    the condition a.tries >= 4 (p.epl:2) stopped 1 match:
+      - a.tries is 3
+          a  e.csv:2 at 0s
+          b  e.csv:5 at 30s
+        cure: loosen the condition
+    ");
+    why(&RETRY.replace("'failed'", "'Failed'"), LOGINS)
+        .blames(&["the condition a.result = 'Failed'"])
+        .says("differ only in case");
+    why(&RETRY.replace("a.tries >= 3", "b.tries > a.tries"), LOGINS)
+        .blames(&["the condition b.tries > a.tries"])
+        .says("b.tries is 1 and a.tries is 3")
+        .says("0 of 1 would-be match passed b.tries > a.tries");
+    why(RETRY, &LOGINS.replace("30000,ann", "30000,Ann"))
+        .blames(&["the condition a.user = b.user"])
+        .says("a.user is 'ann' and b.user is 'Ann'");
+    let partitioned = RETRY.replace("PATTERN", "PARTITION BY user PATTERN").replace("a.user = b.user AND", "");
+    why(&partitioned, &LOGINS.replace("30000,ann", "30000,"))
+        .blames(&["the condition PARTITION BY user"])
+        .says("b.user is null");
+}
+
+#[test]
+fn names_within() {
+    why(&RETRY.replace("1 min", "20 sec"), LOGINS).blames(&["WITHIN 20 sec"]).says("cure: WITHIN 30 sec");
+    why(&RETRY.replace("1 min", "60"), LOGINS).blames(&["WITHIN 60"]).says("b  e.csv:5 at 30s");
+    // Such a query is planned away, and its own plan reads no field.
+    why(&RETRY.replace("1 min", "0"), LOGINS).blames(&["WITHIN 0"]).says("cure: WITHIN 30 sec");
+}
+
+#[test]
+fn names_a_negated_event() {
+    let rule = |pattern| RETRY.replace("b PATTERN a;b", &format!("b, logins x PATTERN {pattern}"));
+    for pattern in ["a;!x;b", "Not(a, x, b)"] {
+        let title = format!("the negated event in {}", if pattern.len() == 6 { "!x" } else { pattern });
+        why(&rule(pattern), LOGINS).blames(&[&title]).says("x on e.csv:3 came where none may");
+    }
+    let either = rule("a;!(x|y);b")
+        .replace("x PATTERN", "x, logins y PATTERN")
+        .replace("WHERE", "WHERE x.tries = 9 AND y.user = 'cy' AND");
+    why(&either, LOGINS).blames(&["the negated event in !(x|y)"]).says("on e.csv:4 came");
+}
+
+#[test]
+fn names_a_tie() {
+    why(RETRY, &LOGINS.replace("30000,", "0,")).blames(&["a tie in time"]).says("cure: ORDERED");
+    let reversed = "time,user,result,tries\n0,ann,ok,1\n0,ann,failed,3\n";
+    why(&format!("{RETRY} ORDERED"), reversed).blames(&["a tie in time"]).says("cure: EXTENDED");
+    why(RETRY, reversed).blames(&["a tie in time"]).says("cure: EXTENDED");
+}
+
+#[test]
+fn names_batchmode_and_throttle() {
+    let two_users = LOGINS.replace("5000,bob,ok,1", "5000,cy,failed,3");
+    why(&format!("{RETRY} BATCHMODE"), &two_users)
+        .says("q: 1 row")
+        .blames(&["BATCHMODE"])
+        .says("it overlaps the row of e.csv:3, 4, which ends at 10s")
+        .says("add PARTITION BY");
+    why(&format!("{RETRY} THROTTLE 1 min"), &two_users).blames(&["THROTTLE"]).says("b  e.csv:5 at 30s");
+}
+
+#[test]
+fn names_lateness() {
+    let sandbox = Sandbox::with(&[("p.epl", RETRY)]);
+    let events = "time,user,result,tries\n5000,bob,ok,1\n0,ann,failed,3\n30000,ann,ok,1\n";
+    let run = |options| sandbox.epl_live(&format!("run @p.epl -i PIPE --why q {options}"), events);
+    let late = Report::of(&run("--lateness 1sec").exits(Status::RowsRejected).stdout);
+    late.blames(&["lateness"]).says(":3 came 5 sec behind").says("cure: --lateness 5sec");
+    Report::of(&run("--lateness 5sec").exits(Status::Success).stdout).says("q: 1 row");
+}
+
+#[test]
+fn names_the_ends_of_the_input() {
+    let open = |pattern| {
+        format!(
+            "CREATE QUERY q SELECT a.user FROM logins a, logins x PATTERN {pattern} WHERE a.result = 'failed' AND x.tries > 5 WITHIN 1 min"
+        )
+    };
+    why(&open("a;!x"), LOGINS).blames(&["the end of the input"]).says("cure: --until +30sec");
+    why_with(&open("a;!x"), LOGINS, "--until +30sec").says("q: 1 row");
+    why(&open("!x;a"), LOGINS).blames(&["the start of the input"]);
+}
+
+#[test]
+fn explains_lists_and_windows() {
+    let list = |pattern, test| {
+        format!(
+            "CREATE QUERY q SELECT count(*) AS n FROM logins a, logins k, logins b PATTERN {pattern} WHERE a.result = 'failed' AND b._end_time_ = 30000 AND {test} WITHIN 1 min"
+        )
+    };
+    why(&list("a;k^3;b", "true"), LOGINS).blames(&["the length of the list in k^3"]).says("has 2 of the events");
+    why(&list("a;k^+;b", "k.user <> 'cy' AND count(*) > 1"), LOGINS)
+        .blames(&["the condition count(*) > 1"])
+        .says("count(*) is 1")
+        .says("the condition k.user <> 'cy' (p.epl:1) stopped 1");
+    let window = "CREATE TIMER t EVERY 20 sec; CREATE QUERY q SELECT k.user FROM t opens, logins k, t closes
+        PATTERN opens;k^+;closes GROUP BY k.user WHERE sum(k.tries) > 3 WITHIN 20 sec ORDERED";
+    why_with(window, LOGINS, "--until +10sec")
+        .blames(&["the condition sum(k.tries) > 3"])
+        .says("sum(k.tries) is 3, in the group 'ann'");
+}
+
+#[test]
+fn explains_composite_operators() {
+    let rule = |pattern| RETRY.replace("a;b", pattern);
+    why(&rule("Tcs(a, b, 1 sec, 10 sec)"), LOGINS).blames(&["the operator Tcs(a, b, 1 sec, 10 sec)"]).says("is 30000");
+    why(&rule("Sim(1 sec, a, b)"), LOGINS).blames(&["the operator Sim(1 sec, a, b)"]);
+    why(&rule("Seq(a, b)").replace(">= 3", ">= 4"), LOGINS).blames(&["the condition a.tries >= 4"]);
+    let run = "CREATE QUERY q SELECT count(*) AS n FROM logins k PATTERN Cou(k, 3) WHERE k.result = 'ok' WITHIN 20 sec";
+    why(run, LOGINS).says("WITHIN 20 sec (p.epl:1) stopped 1").says("k  e.csv:3, 4, 5 at 5s..30s");
+}
+
+#[test]
+fn follows_a_cascade_to_the_query_that_gave_nothing() {
+    let program = format!(
+        "{} INTO retries; CREATE QUERY q SELECT r.user FROM retries r PATTERN r WHERE r.user = 'Ann'",
+        RETRY.replace("QUERY q", "QUERY retry")
+    );
+    why(&program.replace("1 min", "20 sec"), LOGINS).says("upstream, retry: 0 rows").blames(&["WITHIN 20 sec"]);
+    why(&program, LOGINS).blames(&["the condition r.user = 'Ann'"]).says("r  e.csv:2, 5 at 0s..30s");
+}
+
+#[test]
+fn names_an_expression_that_failed() {
+    why(&RETRY.replace("SELECT a.user", "SELECT cast(a.user AS BIGINT) AS id"), LOGINS).blames(&["an error"]);
+}
+
+#[test]
+fn explains_esper_statements() {
+    let pattern = |rest: &str| {
+        format!("@name('q') select a.user as user from pattern [every a=logins(result = 'failed') -> {rest}]")
+    };
+    why(&pattern("b=logins(user = a.user, tries > 1)"), LOGINS).blames(&["the condition tries > 1"]).says("tries is 1");
+    why(&pattern("logins(user = a.user) where timer:within(30 sec)"), LOGINS)
+        .blames(&["timer:within(30 sec)"])
+        .says("cure: more than timer:within(30 sec)");
+    why(&pattern("timer:interval(20 sec) and not logins(user = 'cy')"), LOGINS)
+        .blames(&["the negated event in not logins(user = 'cy')"])
+        .says("logins on e.csv:4 came");
+    why(&(pattern("b=logins(user = a.user)") + " where b.tries >= 2"), LOGINS).blames(&["the condition b.tries >= 2"]);
+    why("@name('q') select user, sum(tries) from logins#time(20 sec) group by user having sum(tries) > 3", LOGINS)
+        .blames(&["the condition sum(tries) > 3", "#time(20 sec)"])
+        .says("sum(tries) is 3, in the group 'ann'");
+    why("@name('q') select count(*) from logins(tries > 3)#length(2)", LOGINS)
+        .blames(&["the condition tries > 3"])
+        .says("tries is 3");
+    let rows = "@name('q') select * from logins match_recognize (measures A.user as user pattern (A B) define A as A.tries > 3)";
+    why(rows, LOGINS).blames(&["the condition A.tries > 3"]);
+}
+
+#[test]
+fn looks_at_one_event() {
+    let events = format!("{LOGINS}100000,dee,failed,2\n101000,dee,ok,1\n200000,eve,failed,3\n290000,eve,ok,1\n");
+    why_with(RETRY, &events, "--event 6")
+        .says("e.csv:6 is in 0 rows")
+        .says("as a, it fails a.tries >= 3: a.tries is 2")
+        .blames(&["the condition a.tries >= 3"]);
+    why_with(RETRY, &events, "--event 9").blames(&["WITHIN 1 min"]);
+    why_with(RETRY, &events, "--event 2").says("e.csv:2 is in 1 row").blames(&[]);
+    why_with(RETRY, &events, "--event 99").says("e.csv:99 is no event");
+}
+
+#[test]
+fn gives_up_on_a_relaxed_query_that_explodes() {
+    let events: String = (0..1500).map(|at| format!("{at},u{at},failed,3\n{at},v{at},ok,1\n")).collect();
+    let sandbox = Sandbox::with(&[("p.epl", RETRY), ("e.csv", &format!("time,user,result,tries\n{events}"))]);
+    let report = Report::of(&sandbox.epl("run @p.epl -i @e.csv --why q").exits(Status::Success).stdout);
+    report.says("a.user = b.user (p.epl:2) stopped at least").says("there is too much to try");
+}
+
+#[test]
+fn refuses_what_it_cannot_do() {
+    let sandbox = Sandbox::with(&[("p.epl", RETRY), ("e.csv", LOGINS)]);
+    let run = |options| sandbox.epl(&format!("run @p.epl -i @e.csv {options}")).exits(Status::Usage);
+    run("--why p").says("the program has no query `p`");
+    run("--why q -o @rows.jsonl").says("cannot be used with");
+    run("--why q --event other.csv:2").says("such as e.csv:12");
+}
+
+#[test]
+fn leaves_out_the_values_of_another_branch() {
+    let either = "CREATE QUERY q SELECT a.user FROM logins a, logins b, logins c PATTERN a;(b|c)
+        WHERE a.result = 'failed' AND c.tries = 7 AND (b.tries > 1 OR c.tries > 1) WITHIN 6 sec";
+    why(either, LOGINS).says("- b.tries is 1\n");
+}
+
+#[test]
+fn every_clause_of_the_conformance_cases_can_be_relaxed() {
+    for case in Case::all().iter().step_by(12) {
+        let Some(query) = case.expect.last().and_then(|row| row["_query_"].as_str()) else { continue };
+        let sandbox = Sandbox::with(&[("p.epl", &case.program), ("e.jsonl", &json_lines(&case.events))]);
+        let until = case.until.map(|until| format!("--until {until}")).unwrap_or_default();
+        let finished = sandbox.epl(&format!("run @p.epl -i @e.jsonl --why {query} {until}")).exits(Status::Success);
+        let rows = case.expect.iter().filter(|row| row["_query_"] == query).count();
+        let report = Report::of(&finished.stdout).0;
+        assert!(report.starts_with(&format!("{query}: {rows} row")), "{}: {report}", case.name);
+    }
+}

@@ -42,7 +42,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         why: crate::why::WhyArgs,
     },
-    /// Runs as a service that takes programs and events over HTTP
+    /// Runs as a service: takes programs and events over HTTP, and gives rows and metrics
     Serve(crate::serve::ServeArgs),
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
     Check(Job),
@@ -114,7 +114,7 @@ pub(crate) enum RowFormat {
 }
 
 /// A program, and what it runs on.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Job {
     /// Files of SODSQL statements, or SODBASE models in XML
     #[arg(required = true, value_name = "PROGRAM")]
@@ -165,7 +165,7 @@ pub(crate) struct Job {
     /// Change a limit: program-size, nesting, operations, alternatives, row-pattern, lookback, split, cycle-steps,
     /// state or line-length. May be repeated
     #[arg(long = "limit", value_name = "NAME=VALUE", value_parser = limit)]
-    limits: Vec<(Limit, u64)>,
+    pub limits: Vec<(Limit, u64)>,
 
     #[command(flatten)]
     pub reading: Reading,
@@ -173,6 +173,10 @@ pub(crate) struct Job {
     /// The live sources, which outlive a run.
     #[arg(skip)]
     pub taps: Taps,
+
+    /// Set by `epl serve`, whose programs are not files and may come to have any stream or query.
+    #[arg(skip)]
+    pub deployed: Option<Vec<timely_epl::Source>>,
 }
 
 impl Job {

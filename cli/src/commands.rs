@@ -33,7 +33,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             stdout.write_all(console.with_bar(|| epl_connectors::infer_schema(source, &options))?.as_bytes())?;
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
-        Command::Serve(args) => crate::serve::run(args, console),
+        Command::Serve(args) => crate::serve::run(args, stdout, console),
         Command::Analyze(args) => crate::analyze::run(args, stdout, console),
         Command::Test(args) => crate::testing::run(args, &mut stdout),
         Command::Completions { shell } => {

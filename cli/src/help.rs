@@ -41,7 +41,13 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     ("analyze", &[("Check the deadlines of a program that declares its rates", "epl analyze rules.epl")]),
     ("bench", &[("Time a program on two workers", "epl bench rules.epl --input events.csv --workers 2")]),
     ("schema", &[("Declare the stream `orders` from a file", "epl schema orders=export.csv")]),
-    ("serve", &[("Keep programs and state in a folder", "epl serve --state state/")]),
+    (
+        "serve",
+        &[
+            ("Take programs and events on port 7470, and keep them in epl-state/", "epl serve"),
+            ("Start with some rules, and write all rows to a file too", "epl serve rules.epl --output rows.jsonl"),
+        ],
+    ),
     (
         "completions",
         &[("For bash, to be saved as ~/.local/share/bash-completion/completions/epl", "epl completions bash")],

@@ -12,7 +12,6 @@ mod commands;
 mod console;
 mod embedded;
 mod help;
-#[allow(dead_code)]
 mod http;
 mod problems;
 mod punctuality;

@@ -10,6 +10,7 @@ use timely_epl::data::Position;
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, Progress, Rejection};
 
+use crate::runner::Observer;
 use crate::sinks::{Extent, Sink};
 use crate::{Console, Status};
 
@@ -82,6 +83,7 @@ pub(crate) struct Problems {
     files: Arc<Files>,
     rejects: Option<Sink>,
     pub console: Console,
+    pub observer: Option<Arc<dyn Observer>>,
     /// Problems wait until progress has passed them, so that they come in the same order at any number of workers.
     /// Each has the timestamp at which it arose, unless that was in an earlier run.
     waiting: BTreeMap<Progress, Vec<(Option<Progress>, Problem)>>,
@@ -105,6 +107,7 @@ impl Problems {
             files,
             rejects,
             console,
+            observer: None,
             waiting: BTreeMap::new(),
             rejected: 0,
             late: 0,
@@ -174,6 +177,7 @@ impl Problems {
         // An event may have waited in a checkpoint, and its source be gone.
         let (source, line) = origin.and_then(|(source, line)| Some((&**self.source_names.get(source)?, line))).unzip();
         let query = query.as_deref();
+        self.observer.iter().filter(|_| lateness.is_none()).for_each(|observer| observer.rejection(query));
         if self.rejected + self.late <= SHOWN {
             let at = match source.zip(line) {
                 Some((source, line)) => format!("{source}:{line}"),

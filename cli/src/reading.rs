@@ -4,11 +4,11 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use epl_compiler::time;
-use epl_connectors::{ClockChange, DateOrder, DecimalMark, Encoding, LinePattern, ReadOptions, TimeUnit};
+use epl_connectors::{ClockChange, DateOrder, DecimalMark, Encoding, LinePattern, ReadOptions, TimeUnit, Unnamed};
 
 use crate::{Console, UsageError};
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Reading files")]
 pub(crate) struct Reading {
     /// The field that holds the time, for streams that declare none
@@ -65,11 +65,14 @@ pub(crate) struct Reading {
 
     /// The field that names each row's stream [default: _stream_]
     #[arg(long, value_name = "FIELD")]
-    stream_field: Option<String>,
+    pub stream_field: Option<String>,
 
     /// The memory for putting files in order. One that needs more is sorted on disk, under TMPDIR
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
     memory: usize,
+
+    #[arg(skip)]
+    pub unnamed: Unnamed,
 }
 
 impl Reading {
@@ -80,6 +83,7 @@ impl Reading {
             records: self.records.clone(),
             has_backslash_escapes: self.backslash_escapes,
             stream_field: self.stream_field.clone(),
+            unnamed: self.unnamed.clone(),
             decimal: self.decimal,
             time_field: self.time.clone(),
             date_field: self.date.clone(),

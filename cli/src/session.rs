@@ -7,7 +7,7 @@ use epl_compiler::nearest_name;
 use epl_connectors::{Bookmark, Inputs, Peers, ReadOptions};
 use jiff::tz::TimeZone;
 use timely_epl::data::Position;
-use timely_epl::{Limit, Options, Plan, Source, Until, time};
+use timely_epl::{Diagnostics, Limit, Options, Plan, Source, Until, time};
 
 use crate::args::{Job, Schedule};
 use crate::cluster::{Cluster, ClusterArgs};
@@ -15,6 +15,7 @@ use crate::{Console, UsageError};
 
 pub(crate) struct Session {
     pub plan: Arc<Plan>,
+    pub warnings: Diagnostics,
     pub inputs: Inputs,
     pub workers: usize,
     pub until: Until,
@@ -40,13 +41,11 @@ impl Session {
     ) -> Result<Self> {
         let (read_options, limits) = (job.reading.options(console)?, job.limits());
         let until = job.until.as_deref().map_or(Ok(Until::LastEvent), |text| parse_until(text, &read_options.zone))?;
-        let sources = job
-            .programs
-            .iter()
-            .map(|path| read_program(path, limits.get(Limit::ProgramSize)))
-            .collect::<Result<Vec<_>>>()?;
+        let read = || job.programs.iter().map(|path| read_program(path, limits.get(Limit::ProgramSize))).collect();
+        let sources: Vec<Source> = job.deployed.clone().map_or_else(read, Ok)?;
         let mut options = Options {
             only: job.only.clone(),
+            has_modules: job.deployed.is_some(),
             lineage: job.lineage,
             timezone: job.reading.timezone.clone(),
             limits,
@@ -86,14 +85,22 @@ impl Session {
             program = timely_epl::compile_with(sources.clone(), &options)?;
         }
         cluster.iter().try_for_each(|cluster| cluster.agree_on_plan(&program.plan))?;
-        if !program.warnings.is_empty() {
+        if !program.warnings.is_empty() && job.deployed.is_none() {
             console.say(format_args!("{}\n", program.warnings));
         }
-        Ok(Self { plan: program.plan, inputs, workers, until, cluster, program: (sources, options) })
+        Ok(Self {
+            plan: program.plan,
+            warnings: program.warnings,
+            inputs,
+            workers,
+            until,
+            cluster,
+            program: (sources, options),
+        })
     }
 }
 
-fn read_program(path: &std::path::Path, most_bytes: usize) -> Result<Source> {
+pub(crate) fn read_program(path: &std::path::Path, most_bytes: usize) -> Result<Source> {
     let name = epl_connectors::Address::name_of(&path.to_string_lossy());
     let text = epl_connectors::read_text(path, most_bytes).with_context(|| name.clone())?;
     Ok(Source::new(name, text))
@@ -130,13 +137,13 @@ pub(crate) fn require_known<'a>(
 }
 
 fn check_names(job: &Job, plan: &Plan) -> Result<()> {
-    if plan.queries.is_empty() {
+    if plan.queries.is_empty() && job.deployed.is_none() {
         bail!("the program has no query");
     }
     for name in job.only.iter().flatten() {
         require_known("--only", "query", name, plan.named_queries().iter().map(|query| &query.name))?;
     }
-    for name in job.inputs.iter().filter_map(|input| input.stream.as_ref()) {
+    for name in job.inputs.iter().filter_map(|input| input.stream.as_ref()).filter(|_| job.deployed.is_none()) {
         require_known("--input", "input stream", name, plan.inputs().map(|input| &input.1.name))?;
     }
     if job.inputs.iter().filter(|input| input.is_stdin()).count() > 1 {

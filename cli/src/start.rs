@@ -1,13 +1,16 @@
-//! `epl run`: from a command line, and perhaps a checkpoint, to a run that has ended.
+//! `epl run`: from a command line, and perhaps a checkpoint, to a run that has ended. `epl serve` sets up each of its
+//! runs in the same way.
 
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
-use epl_connectors::{Live, Peers};
+use anyhow::{Result, bail};
+use epl_connectors::{Files, Live, Peers};
+use timely_epl::{Plan, Until};
 
 use crate::args::{Destinations, Job};
-use crate::checkpoint::{CheckpointArgs, Checkpoints, Ledger, check_resets, say_resumed};
+use crate::checkpoint::{CheckpointArgs, Checkpoints, Fitting, Ledger, Signals, check_resets, say_resumed};
 use crate::cluster::{Cluster, ClusterArgs};
 use crate::problems::Problems;
 use crate::punctuality::Timekeeper;
@@ -23,31 +26,80 @@ pub(crate) fn run_program(
     stdout: Box<dyn Write + Send>,
     console: &Console,
 ) -> Result<Status> {
-    let has_outlets = destinations.outputs.iter().any(|output| destinations.outlets.has(&output.1));
     let mut checkpoints = checkpoint_args.open(cluster_args.is_first(), console)?;
-    let (for_sources, folder) =
-        (console.clone(), checkpoint_args.folder.as_deref().filter(|_| cluster_args.is_first()));
-    job.taps.connect(folder, move |message| for_sources.say(message));
-    if let Some((folder, checkpoints)) = folder.zip(checkpoints.as_ref()) {
-        destinations.outlets.resume_in(folder, checkpoints.signals.flag());
+    let folder = checkpoint_args.folder.as_deref().filter(|_| cluster_args.is_first());
+    connect((job, destinations), folder.zip(checkpoints.as_ref().map(|all| &*all.signals)), console);
+    let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids, has_outlets(destinations));
+    let session = Session::open_on(job, cluster_args, console, |cluster| {
+        if let Some(cluster) = cluster {
+            cluster.agree("a different --checkpoint, --reset or --row-ids, or another kind of --output", terms)?;
+            checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
+        }
+        Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
+    })?;
+    check_resets(&checkpoint_args.reset, &session.plan)?;
+    let (sources, opened) = (session.inputs.describe(), console.with_bar(|| Opened::new(session))?);
+    let (run, _) =
+        set_up(opened, (job, destinations), (cluster_args, &checkpoint_args.reset), checkpoints, stdout, console)?;
+    run.resume.iter().for_each(|resume| say_resumed(resume, run.intake.rows(), console));
+    let (plan, until, timekeeper) = (run.plan.clone(), run.until, run.timekeeper.clone());
+    let outcome = with_status(&job.taps, console, || console.with_bar(|| run.execute()))?;
+    summary::write(&plan, until, &sources, &outcome, console)?;
+    summary::say_list(console, timekeeper.map(|timekeeper| timekeeper.summary()).unwrap_or_default(), "deadlines");
+    Ok(outcome.problems.status())
+}
+
+/// Lets sources and sinks use the network, and keep what they must in the folder of checkpoints.
+pub(crate) fn connect((job, destinations): (&Job, &Destinations), saved: Option<(&Path, &Signals)>, console: &Console) {
+    let console = console.clone();
+    job.taps.connect(saved.map(|saved| saved.0), move |message| console.say(message));
+    saved.into_iter().for_each(|(folder, signals)| destinations.outlets.resume_in(folder, signals.flag()));
+}
+
+fn has_outlets(destinations: &Destinations) -> bool {
+    destinations.outputs.iter().any(|output| destinations.outlets.has(&output.1))
+}
+
+/// A plan, and sources that are ready to give its events. Until it is set up, another run may be reading them.
+pub(crate) struct Opened {
+    pub plan: Arc<Plan>,
+    pub files: Files,
+    pub live: Vec<Live>,
+    names: Vec<String>,
+    workers: usize,
+    until: Until,
+    cluster: Option<Cluster>,
+}
+
+impl Opened {
+    pub fn new(Session { plan, inputs, workers, until, cluster, .. }: Session) -> Result<Self> {
+        let names = inputs.describe().into_iter().map(|source| source.name).collect();
+        let (files, live) = inputs.into_sources(&plan)?;
+        Ok(Self { plan, files, live, names, workers, until, cluster })
     }
+}
+
+/// A run that goes on from the last of `checkpoints`, with its outputs open.
+pub(crate) fn set_up(
+    Opened { plan, mut files, mut live, names, workers, until, cluster }: Opened,
+    (job, destinations): (&Job, &Destinations),
+    (cluster_args, reset): (&ClusterArgs, &[String]),
+    mut checkpoints: Option<Checkpoints>,
+    stdout: Box<dyn Write + Send>,
+    console: &Console,
+) -> Result<(Run, Fitting)> {
     // A file that any number of processes can go on with has one writer, and so have ids that tell equal rows apart.
-    let has_one_writer = checkpoints.is_some() || destinations.row_ids || has_outlets;
-    let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids, has_outlets);
-    let Session { plan, inputs, workers, until, cluster, .. } =
-        Session::open_on(job, cluster_args, console, |cluster| {
-            if let Some(cluster) = cluster {
-                cluster.agree("a different --checkpoint, --reset or --row-ids, or another kind of --output", terms)?;
-                checkpoints.iter_mut().try_for_each(|checkpoints| checkpoints.share(cluster))?;
-            }
-            Ok(checkpoints.as_ref().map(Checkpoints::bookmarks))
-        })?;
-    check_resets(&checkpoint_args.reset, &plan)?;
-    let sources = inputs.describe();
-    let (mut files, mut live) = console.with_bar(|| inputs.into_sources(&plan))?;
+    let has_one_writer = checkpoints.is_some() || destinations.row_ids || has_outlets(destinations);
     let last = checkpoints.as_mut().and_then(|checkpoints| checkpoints.last.take());
-    let resumed = last.map(|last| last.resume((&plan, until, &checkpoint_args.reset), (&mut files, &mut live)));
-    let (resume, ledger) = resumed.transpose()?.unzip();
+    let resumed = last.map(|last| last.resume((&plan, until, reset), (&mut files, &mut live)));
+    let (resumed, fitting) = resumed.transpose()?.unzip();
+    let ((resume, ledger), fitting) = (resumed.unzip(), fitting.unwrap_or_default());
+    // A server can be sent the rows again.
+    if let Some(table) = fitting.empty_tables.first().filter(|_| job.deployed.is_none()) {
+        bail!(
+            "a new query looks up in `{table}`, whose earlier rows cannot be read from a pipe again; add --input {table}=FILE"
+        );
+    }
 
     let marks = ledger.as_ref().map(|ledger| &ledger.outputs[..]);
     let opening = if checkpoints.is_some() { Opening::Saved { marks } } else { Opening::Plain };
@@ -64,16 +116,14 @@ pub(crate) fn run_program(
     };
 
     let files = Arc::new(files);
-    let names = sources.iter().map(|source| source.name.clone()).collect();
     let mut problems = Problems::new(&plan, names, files.clone(), rejects.flatten(), console.clone());
     let mut intake = Intake::new(&plan);
     let timekeeper =
         Timekeeper::new(&plan, ledger.as_ref().map(|ledger| ledger.punctuality.clone()).unwrap_or_default(), console);
     warn_of_shared_sinks(&plan, &formats, !live.is_empty(), console);
-    if let Some((resume, Ledger { intake: saved_intake, problems: saved_problems, .. })) = resume.as_ref().zip(ledger) {
+    if let Some(Ledger { intake: saved_intake, problems: saved_problems, .. }) = ledger {
         intake.restore(saved_intake, &plan);
         problems.restore(saved_problems);
-        say_resumed(resume, intake.rows(), console);
     }
     let (keeper, signals) = checkpoints.map_or((None, None), |Checkpoints { folder, every, signals, .. }| {
         let (live, is_resumed) = (live.iter().map(Live::bookmark).collect(), resume.is_some());
@@ -97,17 +147,14 @@ pub(crate) fn run_program(
         resume,
         keeper,
         signals,
-        timekeeper: timekeeper.clone(),
+        timekeeper,
         ..Run::new(plan.clone(), (workers, until), files, problems)
     };
-    let outcome = with_status(&job.taps, console, || console.with_bar(|| run.execute()))?;
-    summary::write(&plan, until, &sources, &outcome, console)?;
-    summary::say_list(console, timekeeper.map(|timekeeper| timekeeper.summary()).unwrap_or_default(), "deadlines");
-    Ok(outcome.problems.status())
+    Ok((run, fitting))
 }
 
 /// Rows that share an output are merged in order of time, so each waits for the slowest query.
-fn warn_of_shared_sinks(plan: &timely_epl::Plan, formats: &Formats, is_live: bool, console: &Console) {
+fn warn_of_shared_sinks(plan: &Plan, formats: &Formats, is_live: bool, console: &Console) {
     let is_urgent = formats.urgent_sinks(plan);
     let mut queries =
         plan.queries.iter().zip(&formats.routing.by_query).filter(|_| is_live && plan.urgent_stages() > 0);

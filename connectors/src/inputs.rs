@@ -113,10 +113,9 @@ impl Inputs {
                     // Where a text's first event has a time, a row that lacks one is faulty, and may be years old.
                     let first = survey.targets.iter().position(|found| found.rows > 0 && !survey.has_timeless);
                     first.into_iter().for_each(|target| layout.require_times(&surveyor.layout, target));
-                    let declared = layout
-                        .targets
-                        .iter()
-                        .filter_map(|target| plan.streams[target.stream?].input.as_ref()?.watermark);
+                    // One stream's short WATERMARK must not make the events of another late.
+                    let read = layout.targets.iter().filter_map(|target| plan.streams[target.stream?].input.as_ref());
+                    let declared = read.map(|input| input.watermark.unwrap_or(USUAL_LATENESS));
                     let lateness = self.options.lateness.or(declared.max()).unwrap_or(USUAL_LATENESS);
                     let judge = Judge {
                         source_name: source.name,

@@ -13,7 +13,7 @@ use crate::numbers::DecimalMark;
 use crate::source::{SourceInfo, SourceSpec};
 use crate::time_field::{self, DateField, TimeField};
 use crate::times::Written;
-use crate::{Error, ReadOptions};
+use crate::{Error, ReadOptions, Unnamed};
 
 /// The names that a time field is recognised by.
 pub(crate) const TIME_NAMES: [&str; 12] = [
@@ -52,18 +52,16 @@ pub(crate) fn time_names(options: &ReadOptions) -> impl Iterator<Item = &str> {
 }
 
 /// The stream of the rows that name none.
-fn default_stream(spec: &SourceSpec, plan: &Plan) -> String {
-    let mut fed =
-        plan.inputs().filter(|(_, stream, _)| !stream.is_written && stream.name != LATE_STREAM && !stream.is_table());
-    let only_input = fed.next().filter(|_| fed.next().is_none()).map(|input| input.1.name.clone());
+fn default_stream(spec: &SourceSpec, plan: &Plan, options: &ReadOptions) -> String {
+    let only_input = if let Unnamed::Stream(name) = options.unnamed.settled_by(plan) { Some(name) } else { None };
     let stem = spec.stem_and_extension().0;
     let table = plan.input(&stem).filter(|&id| plan.streams[id].is_table()).map(|_| stem.clone());
     spec.stream.clone().or(table).or(only_input).unwrap_or(stem)
 }
 
 /// Whether the source is a table whose rows have no time.
-pub(crate) fn is_timeless(spec: &SourceSpec, plan: &Plan) -> bool {
-    let name = default_stream(spec, plan);
+pub(crate) fn is_timeless(spec: &SourceSpec, plan: &Plan, options: &ReadOptions) -> bool {
+    let name = default_stream(spec, plan, options);
     plan.inputs().any(|(_, stream, input)| stream.name == name && stream.is_table() && input.time_field.is_none())
 }
 
@@ -73,7 +71,7 @@ pub(crate) fn expected(spec: &SourceSpec, plan: &Plan, options: &ReadOptions) ->
         stream.fields.iter().map(|field| &field.name).chain(&input.declared_fields).map(String::as_str)
     });
     let names = used.chain(time_names(options)).chain([options.stream_field.as_deref().unwrap_or(STREAM_NAME)]);
-    let (names, name) = (names.chain(options.date_field.as_deref()), default_stream(spec, plan));
+    let (names, name) = (names.chain(options.date_field.as_deref()), default_stream(spec, plan, options));
     let declared = plan.inputs().find(|input| input.1.name == name).and_then(|(_, stream, input)| {
         let mut times = input.time_field.as_deref().into_iter().chain(time_names(options));
         let position = |name: &str| input.declared_fields.iter().position(|field| field.eq_ignore_ascii_case(name));
@@ -193,7 +191,7 @@ impl Layout {
         options: &ReadOptions,
         conventions: &Conventions,
     ) -> Result<(), String> {
-        let default_name = default_stream(&source.spec, plan);
+        let default_name = default_stream(&source.spec, plan, options);
         let stream_field = options.stream_field.as_deref().unwrap_or(STREAM_NAME);
         self.stream_slot = if source.spec.stream.is_some() { None } else { self.reader.slot(stream_field)? };
         let usual_mark = options.decimal.filter(|_| source.format.header().is_some()).unwrap_or(DecimalMark::Point);
@@ -267,7 +265,10 @@ impl Layout {
         let is_plainly_table = has_field || (header.len() > 1 && header[0] != "column1");
         match (&target.refusal, target.time_choices.first(), declared.or(options.time_field.as_ref())) {
             (Some(refusal), ..) => Err(refusal.clone()),
-            _ if target.is_timeless => Ok(()),
+            // A stream that the program does not have yet may turn out to be a table.
+            _ if target.is_timeless || source.spec.stream.as_ref().is_some_and(|name| plan.input(name).is_none()) => {
+                Ok(())
+            }
             _ if options.date_field.is_some() && self.date.is_none() => {
                 Err(format!("there is no single column `{}` for --date; {columns}", DateField::name(options)))
             }

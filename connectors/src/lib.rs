@@ -59,10 +59,10 @@ pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Ver
 pub use meter::{Meter, Reading};
 pub use net::Address;
 pub use numbers::DecimalMark;
-pub use options::{Idle, ReadOptions};
+pub use options::{Idle, ReadOptions, Unnamed};
 pub use output::{Grid, GridStyle, JsonLines, Table};
 pub use peers::Peers;
-pub use resume::resume;
+pub use resume::{check_files, resume};
 pub use schema::infer_schema;
 pub use sinks::{Allowed, Delivery, Refusal, Row, RowPlace, Sink, address_fields, sink_for};
 pub use source::SourceSpec;

@@ -198,7 +198,7 @@ fn parcel(mut items: Vec<Item>) -> Parcel {
     Parcel { entries: items.into_iter().map(|item| item.entry).collect(), chunk: Chunk::of_rows(text, first_line) }
 }
 
-/// What gives the verdict on `item`, the last of a round.
+/// What gives the verdict on `item`, which has the only rows of a round.
 fn verdict_of(item: &Item) -> Option<impl FnOnce(&Decoded) -> Verdict + use<>> {
     let first = item.entry.lines()?.start;
     let rows = item.text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
@@ -206,6 +206,6 @@ fn verdict_of(item: &Item) -> Option<impl FnOnce(&Decoded) -> Verdict + use<>> {
         let own = decoded.bad_rows.iter().filter(|row| row.position.line() >= first);
         let mut rejected: Vec<_> = own.map(|row| (row.position.line() - first + 1, row.cause.clone())).collect();
         rejected.sort();
-        Verdict { accepted: rows.saturating_sub(rejected.len()) as u64, rejected }
+        Verdict { accepted: rows.saturating_sub(rejected.len()) as u64, unread: decoded.counts.unread, rejected }
     })
 }

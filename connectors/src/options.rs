@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
+use epl_compiler::plan::LATE_STREAM;
 use epl_compiler::time::Micros;
 use jiff::tz::TimeZone;
 
 use crate::{Bookmark, ClockChange, DateOrder, DecimalMark, LinePattern, Meter, Taps, TimeUnit};
-use epl_compiler::{Limit, Limits};
+use epl_compiler::{Limit, Limits, Plan};
 
 /// When the clock of a live source that is quiet follows the wall clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -19,6 +20,34 @@ pub enum Idle {
     Never,
     /// After this long, and it stays this far behind.
     After(Micros),
+}
+
+/// The stream of the rows that name none, in a source that is not given one.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Unnamed {
+    /// The program's only input, if it has just one. Otherwise the stream that has the name of the file.
+    #[default]
+    OnlyInput,
+    /// This one.
+    Stream(String),
+    /// The stream that has the name of the file.
+    FileName,
+}
+
+impl Unnamed {
+    /// What this means under `plan`, in a form that means the same under the plans that follow it. Only a plan with
+    /// no input opens the choice again.
+    pub fn settled_by(&self, plan: &Plan) -> Self {
+        let mut fed = plan
+            .inputs()
+            .filter(|(_, stream, _)| !stream.is_written && stream.name != LATE_STREAM && !stream.is_table());
+        match (self, fed.next(), fed.next()) {
+            (_, None, _) => Self::OnlyInput,
+            (Self::OnlyInput, Some(only), None) => Self::Stream(only.1.name.clone()),
+            (Self::OnlyInput, ..) => Self::FileName,
+            (settled, ..) => settled.clone(),
+        }
+    }
 }
 
 /// How sources are read. Whatever is `None` is told from the data.
@@ -34,6 +63,8 @@ pub struct ReadOptions {
     pub has_backslash_escapes: bool,
     /// The field that names a row's stream, in place of `_stream_`.
     pub stream_field: Option<String>,
+    /// Where the rows go that name no stream.
+    pub unnamed: Unnamed,
     /// The decimal mark of CSV cells.
     pub decimal: Option<DecimalMark>,
     /// The field that holds the time, for streams that declare none.
@@ -82,6 +113,7 @@ impl Default for ReadOptions {
             records: None,
             has_backslash_escapes: false,
             stream_field: None,
+            unnamed: Unnamed::OnlyInput,
             decimal: None,
             time_field: None,
             date_field: None,

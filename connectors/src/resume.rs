@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use epl_compiler::plan::StreamId;
 use epl_compiler::time::Micros;
 
-use crate::bookmark::{Bookmark, Reached};
+use crate::bookmark::{Bookmark, Reached, RowSet};
 use crate::{Error, Files, Live};
 
 /// Has `files` and `live` go on from `bookmarks`.
@@ -17,6 +17,19 @@ pub fn resume(
     bookmarks: &[Bookmark],
     (tables, watermark): (&BTreeSet<StreamId>, Micros),
 ) -> Result<(), Error> {
+    let spent = find_places((files, live), bookmarks)?;
+    files.go_on_from(spent, tables, watermark);
+    Ok(())
+}
+
+/// Fails as [`resume`] would because of a file, and changes nothing.
+pub fn check_files(files: &Files, bookmarks: &[Bookmark]) -> Result<(), Error> {
+    let of_files = bookmarks.iter().filter(|bookmark| matches!(bookmark.reached, Reached::File(_)));
+    find_places((files, &mut []), &of_files.cloned().collect::<Vec<_>>()).map(drop)
+}
+
+/// Has `live` go on from `bookmarks`, and gives the rows that have been read of each file.
+fn find_places((files, live): (&Files, &mut [Live]), bookmarks: &[Bookmark]) -> Result<BTreeMap<usize, RowSet>, Error> {
     let mut marks = BTreeMap::new();
     for Bookmark { source, name, reached } in files.still_hold(bookmarks) {
         let fail = |cause: &str| Err(Error::new(name, cause));
@@ -62,6 +75,5 @@ pub fn resume(
             }
         }
     }
-    files.go_on_from(marks, tables, watermark);
-    Ok(())
+    Ok(marks)
 }

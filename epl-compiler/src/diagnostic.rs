@@ -167,6 +167,12 @@ impl Diagnostics {
         self.list.is_empty()
     }
 
+    /// Those that point into a source that `is_wanted`.
+    pub fn about(mut self, is_wanted: impl Fn(&Source) -> bool) -> Self {
+        self.list.retain(|diagnostic| is_wanted(&self.sources[diagnostic.span.source]));
+        self
+    }
+
     /// Fails with the errors alone if there are any: warnings about a broken program are mostly noise.
     pub(crate) fn into_result(mut self) -> Result<Self, Self> {
         if self.list.iter().any(|diagnostic| diagnostic.is_error) {

@@ -16,7 +16,6 @@ const DRAFT: &str = "draft";
 
 pub(crate) struct Folder {
     path: PathBuf,
-    /// The system lets go of it when the process ends, however that comes about.
     _lock: File,
     /// The numbers of the checkpoints that are there, in order.
     numbers: Vec<u64>,
@@ -24,16 +23,24 @@ pub(crate) struct Folder {
     sound: Option<u64>,
 }
 
+fn cannot_use(folder: &Path) -> String {
+    format!("cannot keep checkpoints in {}", folder.display())
+}
+
+/// Makes the folder if need be. The system lets go of the lock when the process ends, however that comes about.
+pub(crate) fn lock_folder(path: &Path) -> Result<File> {
+    let lock =
+        fs::create_dir_all(path).and_then(|()| File::create(path.join("lock"))).with_context(|| cannot_use(path))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another run is using the checkpoints in {}", path.display()),
+        locked => locked.map(|()| lock).map_err(io::Error::from).with_context(|| cannot_use(path)),
+    }
+}
+
 impl Folder {
     /// Locks the folder, which is made if need be, and reads the last checkpoint that is not damaged.
     pub fn open(path: &Path, console: &Console) -> Result<(Self, Option<Checkpoint>)> {
-        let cannot_use = || format!("cannot keep checkpoints in {}", path.display());
-        fs::create_dir_all(path).with_context(cannot_use)?;
-        let lock = File::create(path.join("lock")).with_context(cannot_use)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another run is using the checkpoints in {}", path.display()),
-            locked => locked.map_err(io::Error::from).with_context(cannot_use)?,
-        }
+        let (lock, cannot_use) = (lock_folder(path)?, || cannot_use(path));
         let entries = fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>).with_context(cannot_use)?;
         let number = |entry: &fs::DirEntry| entry.file_name().to_str()?.strip_prefix(PREFIX)?.parse().ok();
         let mut folder =

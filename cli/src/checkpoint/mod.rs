@@ -5,7 +5,7 @@
 mod folder;
 mod signals;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, RestoreError, Resume, Seal, Snapshot, Until};
 
-pub(crate) use self::folder::{Folder, write_whole};
-pub(crate) use self::signals::Signals;
+pub(crate) use self::folder::{Folder, lock_folder, write_whole};
+pub(crate) use self::signals::{Hold, Signals};
 use crate::Console;
 use crate::cluster::Cluster;
 use crate::problems::SavedProblems;
@@ -45,7 +45,7 @@ pub(crate) struct CheckpointArgs {
     pub reset: Vec<String>,
 }
 
-fn period(text: &str) -> Result<Duration, String> {
+pub(crate) fn period(text: &str) -> Result<Duration, String> {
     let micros = Some(time::parse_duration(text)?).filter(|&micros| micros > 0).ok_or("it must be more than zero")?;
     Ok(Duration::from_micros(micros as u64))
 }
@@ -75,7 +75,7 @@ pub(crate) struct Checkpoints {
     /// Only process 0 has it.
     pub folder: Option<Folder>,
     pub every: Duration,
-    pub signals: Signals,
+    pub signals: Arc<Signals>,
     /// The one to go on from.
     pub last: Option<Checkpoint>,
 }
@@ -85,13 +85,21 @@ impl CheckpointArgs {
     pub fn open(&self, is_first_process: bool, console: &Console) -> Result<Option<Checkpoints>> {
         let Some(path) = &self.folder else { return Ok(None) };
         let signals = Signals::watch(console.clone()).context("cannot listen for signals")?;
-        let (folder, last) = is_first_process.then(|| Folder::open(path, console)).transpose()?.unzip();
-        let every = self.every.unwrap_or(Duration::from_secs(5));
-        Ok(Some(Checkpoints { folder, every, signals, last: last.flatten() }))
+        Checkpoints::open(is_first_process.then_some(path), self.every, signals.into(), console).map(Some)
     }
 }
 
 impl Checkpoints {
+    pub fn open(
+        path: Option<&Path>,
+        every: Option<Duration>,
+        signals: Arc<Signals>,
+        console: &Console,
+    ) -> Result<Self> {
+        let (folder, last) = path.map(|path| Folder::open(path, console)).transpose()?.unzip();
+        Ok(Self { folder, every: every.unwrap_or(Duration::from_secs(5)), signals, last: last.flatten() })
+    }
+
     /// Gives the other processes the checkpoint that process 0 has read.
     pub fn share(&mut self, cluster: &Cluster) -> Result<()> {
         let bytes = cluster.gather(self.last.as_ref().map(|last| SEAL.close(last)).unwrap_or_default())?.swap_remove(0);
@@ -113,21 +121,47 @@ pub(crate) fn check_resets(names: &[String], plan: &Plan) -> Result<()> {
     Ok(names.iter().try_for_each(|name| require_known("--reset", "query", name, known.clone()))?)
 }
 
+/// The queries that have changed since a checkpoint, of which some may not start afresh.
+#[derive(Debug)]
+pub(crate) struct Unfit {
+    changed: Vec<String>,
+    pub refused: Vec<String>,
+}
+
+impl std::fmt::Display for Unfit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "the checkpoint has the state of `{}`, but the query or the fields that it reads have changed since; \
+             --reset {} starts afresh only what has changed",
+            self.refused.join("`, `"),
+            self.changed.join(",")
+        )
+    }
+}
+
+impl std::error::Error for Unfit {}
+
+/// How a checkpoint has been fitted to a plan.
+#[derive(Default)]
+pub(crate) struct Fitting {
+    /// What had changed, and so starts afresh.
+    pub changed: Vec<String>,
+    /// The tables in which a new query looks up, and whose earlier rows may have come from a live source.
+    pub empty_tables: Vec<String>,
+}
+
 /// A query is reset only if it has changed. A command line can then be run again after a crash, and lose nothing.
-fn fit(plan: &Arc<Plan>, snapshot: Snapshot, reset: &[String]) -> Result<Resume> {
+fn fit(plan: &Arc<Plan>, snapshot: Snapshot, reset: &[String]) -> Result<(Resume, Vec<String>)> {
     let again = (!reset.is_empty()).then(|| snapshot.clone());
     let changed = match Resume::new(plan, snapshot) {
         Err(RestoreError::Changed(changed)) => changed,
-        fitted => return Ok(fitted?),
+        fitted => return Ok((fitted?, Vec::new())),
     };
-    match again.filter(|_| changed.iter().all(|name| reset.contains(name))) {
-        Some(snapshot) => Ok(Resume::resetting(plan, snapshot, &changed)?),
-        None => bail!(
-            "the checkpoint has the state of `{}`, but the query or the fields that it reads have changed since; \
-             --reset {} starts afresh only what has changed",
-            changed.iter().filter(|name| !reset.contains(name)).cloned().collect::<Vec<_>>().join("`, `"),
-            changed.join(",")
-        ),
+    let refused: Vec<String> = changed.iter().filter(|name| !reset.contains(name)).cloned().collect();
+    match again.filter(|_| refused.is_empty()) {
+        Some(snapshot) => Ok((Resume::resetting(plan, snapshot, &changed)?, changed)),
+        None => bail!(Unfit { changed, refused }),
     }
 }
 
@@ -137,13 +171,13 @@ impl Checkpoint {
         self,
         (plan, until, reset): (&Arc<Plan>, Until, &[String]),
         (files, live): (&mut Files, &mut [Live]),
-    ) -> Result<(Resume, Ledger)> {
+    ) -> Result<((Resume, Ledger), Fitting)> {
         let Self { snapshot, ledger } = self;
         if until.latest() > ledger.latest_used && ledger.intake.latest > Some(ledger.latest_used) {
             let stop = time::format_time(ledger.latest_used);
             bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
         }
-        let mut resume = fit(plan, snapshot, reset)?;
+        let (mut resume, changed) = fit(plan, snapshot, reset)?;
         files.changed_tables(&ledger.sources).into_iter().for_each(|table| resume.empty_table(table));
         let mut tables = resume.unfilled_tables();
         epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;
@@ -151,13 +185,9 @@ impl Checkpoint {
             resume.fill_table(events);
             tables.retain(|&table| events.stream != Some(table));
         })?;
-        if let Some(&table) = tables.iter().find(|&&table| live.iter().any(|live| live.feeds(table))) {
-            bail!(
-                "a new query looks up in `{0}`, whose earlier rows cannot be read from a pipe again; add --input {0}=FILE",
-                plan.streams[table].name
-            );
-        }
-        Ok((resume, ledger))
+        tables.retain(|&table| live.iter().any(|live| live.feeds(table)));
+        let empty_tables = tables.into_iter().map(|table| plan.streams[table].name.clone()).collect();
+        Ok(((resume, ledger), Fitting { changed, empty_tables }))
     }
 }
 

@@ -12,6 +12,16 @@ pub(super) struct Control {
     has_suspended: bool,
 }
 
+/// The way to a suspension. The feeds first send what they have taken from their sources, so that the clock stops
+/// after that, and a query that is about to be dropped still makes the rows that were due.
+#[derive(Default)]
+pub(super) struct Winding {
+    /// How many workers have done so.
+    pub workers: usize,
+    /// The least timestamp of their feeds.
+    pub least: Option<Progress>,
+}
+
 impl Control {
     pub fn new() -> Self {
         Self { requests: Some(InputHandleVec::new()), events: ProbeHandle::new(), has_suspended: false }

@@ -109,7 +109,10 @@ pub(super) enum Poll {
 pub(super) trait Feed {
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll>;
 
-    /// In place of `poll`, once the run is suspended: it sends what is under way, and ends.
+    /// The timestamp of what it would send next.
+    fn time(&self) -> Progress;
+
+    /// In place of `poll`, once the run is to be suspended: it sends what is under way, and ends.
     fn drain(&mut self, _intake: &mut Intake) -> Result<Poll> {
         Ok(Poll::Ended)
     }
@@ -175,6 +178,10 @@ impl ChunkFeed {
 }
 
 impl Feed for ChunkFeed {
+    fn time(&self) -> Progress {
+        *self.inlet.events.time()
+    }
+
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll> {
         let Some(Claim { chunk, wait_for }) = self.claim else { return Ok(Poll::Ended) };
         if wait_for.is_some_and(|time| output.less_than(&time)) {
@@ -248,6 +255,10 @@ impl LiveFeed {
 }
 
 impl Feed for LiveFeed {
+    fn time(&self) -> Progress {
+        *self.inlet.events.time()
+    }
+
     fn poll(&mut self, output: &ProbeHandle<Progress>, intake: &mut Intake) -> Result<Poll> {
         if let Some((timekeeper, next)) =
             self.timekeeper.as_ref().and_then(|keeper| Some((keeper, super::frontier(output)?)))

@@ -202,3 +202,10 @@ impl Keeper {
         self.check_written(true)
     }
 }
+
+/// After a failure too, the folder is unlocked only when nothing writes to it, and is free for the next run.
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        _ = self.check_written(true);
+    }
+}

@@ -7,6 +7,7 @@ mod control;
 mod feed;
 mod intake;
 mod keeper;
+mod observer;
 mod wiring;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,11 +23,12 @@ use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely::worker::Worker;
 use timely_epl::{Plan, Progress, Request, Resume, Tally, Until};
 
-use self::control::Control;
+use self::control::{Control, Winding};
 pub(crate) use self::feed::Chunks;
 use self::feed::{ChunkFeed, Dealer, Feed, Inlet, LiveFeed, Poll};
 pub(crate) use self::intake::{Intake, SavedIntake};
 pub(crate) use self::keeper::{Keeper, Outset};
+pub(crate) use self::observer::Observer;
 use crate::checkpoint::Signals;
 use crate::cluster::Cluster;
 use crate::problems::Problems;
@@ -50,9 +52,10 @@ pub(crate) struct Run {
     pub intake: Intake,
     pub resume: Option<Resume>,
     /// If checkpoints are taken, every process has signals, and process 0 has the keeper.
-    pub signals: Option<Signals>,
+    pub signals: Option<Arc<Signals>>,
     pub keeper: Option<Keeper>,
     pub timekeeper: Option<Arc<Timekeeper>>,
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 pub(crate) struct Outcome {
@@ -61,6 +64,16 @@ pub(crate) struct Outcome {
     pub problems: Problems,
     /// Whether a signal stopped it before the end of its input.
     pub is_suspended: bool,
+}
+
+/// The failure of a run that one of its queries is to blame for.
+#[derive(Debug)]
+pub(crate) struct QueryStopped(String);
+
+impl std::fmt::Display for QueryStopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 /// What the workers of a run share.
@@ -78,11 +91,14 @@ struct Shared {
     formats: Option<Arc<Formats>>,
     sinks: Option<Mutex<Sinks>>,
     has_one_writer: bool,
-    signals: Option<Signals>,
+    signals: Option<Arc<Signals>>,
     keeper: Option<Mutex<Keeper>>,
     timekeeper: Option<Arc<Timekeeper>>,
+    observer: Option<Arc<dyn Observer>>,
     /// The checks of rates that have been heard from.
     over_rate: Mutex<std::collections::BTreeSet<usize>>,
+    is_winding_down: AtomicBool,
+    winding: Mutex<Winding>,
     is_suspended: AtomicBool,
     suspended_at: Mutex<Option<Progress>>,
     problems: Mutex<Problems>,
@@ -123,10 +139,12 @@ impl Run {
             signals,
             keeper,
             timekeeper,
+            observer: None,
         }
     }
 
-    pub fn execute(self) -> Result<Outcome> {
+    pub fn execute(mut self) -> Result<Outcome> {
+        self.problems.observer = self.observer.clone();
         let share = self.cluster.as_ref().map_or((0, 1), |cluster| (cluster.index(), cluster.count()));
         let shared = Arc::new(Shared {
             dealer: Arc::new(Dealer::new(self.chunks, self.workers, share, self.until.latest())),
@@ -143,7 +161,10 @@ impl Run {
             signals: self.signals,
             keeper: self.keeper.map(Mutex::new),
             timekeeper: self.timekeeper,
+            observer: self.observer,
             over_rate: Mutex::default(),
+            is_winding_down: AtomicBool::new(false),
+            winding: Mutex::default(),
             is_suspended: AtomicBool::new(false),
             suspended_at: Mutex::default(),
             problems: Mutex::new(self.problems),
@@ -244,17 +265,30 @@ impl Shared {
                 Some(_) => {}
             }
         }
+        let mut has_wound_down = false;
         while worker.has_dataflows() && !self.has_failed() {
             let mut patience = control.as_mut().map(|control| self.tend(control, &output)).transpose()?.flatten();
             let is_suspended = self.is_suspended.load(Ordering::SeqCst);
+            let (is_winding_down, mut ended) = (self.is_winding_down(), 0);
             for index in (0..feeds.len()).rev() {
-                let feed = &mut feeds[index];
-                match if is_suspended { feed.drain(&mut intake)? } else { feed.poll(&output, &mut intake)? } {
+                let (feed, drains) = (&mut feeds[index], is_suspended || is_winding_down);
+                match if drains { feed.drain(&mut intake)? } else { feed.poll(&output, &mut intake)? } {
                     Poll::Waiting => continue,
                     Poll::Sent => {}
+                    // Its input stays open, since closing that would stop the clock as the end of the data does.
+                    Poll::Ended if is_winding_down && !is_suspended => {
+                        ended += 1;
+                        continue;
+                    }
                     Poll::Ended => drop(feeds.remove(index)),
                 }
                 patience = Some(Duration::ZERO);
+            }
+            if is_winding_down && ended == feeds.len() && !std::mem::replace(&mut has_wound_down, true) {
+                let mut winding = lock(&self.winding);
+                winding.least = feeds.iter().map(|feed| feed.time()).chain(winding.least).min();
+                winding.workers += 1;
+                self.wake_all();
             }
             if let Some(mut report) = report.take_if(|_| feeds.is_empty()) {
                 report.send(intake.clone());
@@ -266,10 +300,24 @@ impl Shared {
         control.as_mut().map_or(Ok(()), |control| self.tend(control, &output).map(drop))
     }
 
+    fn is_asked_to_suspend(&self) -> bool {
+        self.signals.as_ref().is_some_and(|signals| signals.ask_to_suspend())
+    }
+
+    /// A cluster does not wind down: the other processes have had no signal, and their sources may be quiet.
+    fn is_winding_down(&self) -> bool {
+        if self.cluster.is_none() && self.is_asked_to_suspend() && !self.is_winding_down.swap(true, Ordering::SeqCst) {
+            self.wake_all();
+        }
+        self.is_winding_down.load(Ordering::SeqCst)
+    }
+
     /// Sees to signals and checkpoints. Returns how long the worker may rest before it must do so again.
     fn tend(&self, control: &mut Control, output: &ProbeHandle<Progress>) -> Result<Option<Duration>> {
-        let has_signal = self.signals.as_ref().is_some_and(Signals::has_come);
-        let has_acted = (has_signal && control.send(Request::Suspend)) | control.follow();
+        let Winding { workers, least } = *lock(&self.winding);
+        let has_wound_down = workers == self.workers && control.now() >= least;
+        let suspends = has_wound_down || (self.cluster.is_some() && self.is_asked_to_suspend());
+        let has_acted = (suspends && control.send(Request::Suspend)) | control.follow();
         let mut patience = has_acted.then_some(Duration::ZERO);
         // What a worker that has failed leaves behind looks like the end of its input, and must not be saved.
         let Some((keeper, sinks)) = self.keeper.as_ref().zip(self.sinks.as_ref()).filter(|_| !self.has_failed()) else {

@@ -16,7 +16,7 @@ use timely_epl::{Notice, Progress, Recovery, Request, RunPlan};
 use super::control::Control;
 use super::feed::Inlet;
 use super::keeper::Receipt;
-use super::{Intake, Shared, lock};
+use super::{Intake, QueryStopped, Shared, lock};
 use crate::problems::Problem;
 
 /// What the first worker of each process is told, besides rows.
@@ -75,7 +75,10 @@ impl Shared {
         }
         if self.signals.is_some() {
             let shared = self.clone();
-            outputs.snapshots.map(move |taken| shared.keeper.as_ref().map(|keeper| lock(keeper).add_snapshot(taken)));
+            outputs.snapshots.map(move |taken| {
+                shared.observer.iter().for_each(|observer| observer.snapshot(&taken.snapshot));
+                shared.keeper.as_ref().map(|keeper| lock(keeper).add_snapshot(taken))
+            });
         }
 
         let shared = self.clone();
@@ -122,7 +125,9 @@ impl Shared {
                 let due = Progress { watermark: rejection.time, round: u64::MAX };
                 return Some(News::Problem(due, Problem::of_rejection(rejection, &self.plan)));
             }
-            Notice::Stopped(stop) => self.fail(anyhow!("query `{}`: {}", stop.origin(&self.plan)?, stop.cause)),
+            Notice::Stopped(stop) => {
+                self.fail(anyhow!(QueryStopped(format!("query `{}`: {}", stop.origin(&self.plan)?, stop.cause))))
+            }
             // The summary has the count, but a live run may never get to that.
             Notice::OverRate(node) if !self.live.is_empty() && lock(&self.over_rate).insert(node) => {
                 let Node { name, kernel: Kernel::Meter(rate), .. } = self.plan.nodes.get(node)? else { return None };
@@ -141,6 +146,7 @@ impl Shared {
             match item {
                 News::Problem(due, problem) => lock(&self.problems).add(Some(time), due, problem),
                 News::Receipt(receipt) => {
+                    self.observer.iter().for_each(|observer| observer.input(&receipt.intake.counts));
                     self.keeper.iter().for_each(|keeper| lock(keeper).add_receipt(time, receipt.clone()))
                 }
                 News::Suspended => {

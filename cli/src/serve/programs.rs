@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use epl_connectors::Unnamed;
 use serde::{Deserialize, Serialize};
 use timely_epl::Source;
 
@@ -27,6 +28,10 @@ pub(super) struct Program {
 pub(super) struct Programs {
     format: u32,
     programs: Vec<Program>,
+    /// What the last change started afresh. After a crash, the last checkpoint may be from before that change.
+    pub reset: Vec<String>,
+    /// A program that reads another stream must not take away the events of those before it.
+    pub unnamed: Unnamed,
 }
 
 /// A name goes into paths and messages, and may become that of a query.
@@ -47,7 +52,9 @@ impl Programs {
         }
         let path = folder.join(FILE);
         let read = || match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self { format: FORMAT, programs: Vec::new() }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(Self { format: FORMAT, programs: Vec::new(), reset: Vec::new(), unnamed: Unnamed::OnlyInput })
+            }
             bytes => {
                 let bytes = bytes?;
                 let Versioned { format } = serde_json::from_slice(&bytes)?;
@@ -69,7 +76,7 @@ impl Programs {
         &self.programs
     }
 
-    pub fn position(&self, name: &str) -> Option<usize> {
+    fn position(&self, name: &str) -> Option<usize> {
         self.programs.iter().position(|program| program.name == name)
     }
 
@@ -80,6 +87,10 @@ impl Programs {
             (Some(at), None) => _ = self.programs.remove(at),
             (None, text) => self.programs.extend(text.map(|text| Program { name: name.into(), text })),
         }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&String> {
+        self.position(name).map(|at| &self.programs[at].text)
     }
 
     pub fn sources(&self) -> Vec<Source> {

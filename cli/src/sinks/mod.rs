@@ -73,7 +73,8 @@ fn check(job: &Job, destinations: &Destinations, plan: &Plan, opening: Opening<'
     let mut printed = plan.queries.iter().filter(|query| query.is_printed);
     for (index, (query, path)) in outputs.iter().enumerate() {
         let names = printed.clone().map(|query| &query.name);
-        query.iter().try_for_each(|name| require_known("--output", "printed query", name, names.clone()))?;
+        let mut named = query.iter().filter(|_| job.deployed.is_none());
+        named.try_for_each(|name| require_known("--output", "printed query", name, names.clone()))?;
         if outputs[..index].iter().any(|other| other.0 == *query) {
             bail!(UsageError("--output: the same rows are sent to two places".into()));
         } else if rejects.as_ref().is_some_and(|rejects| is_same_file(path, rejects)) {

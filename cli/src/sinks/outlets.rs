@@ -71,7 +71,6 @@ impl Outlets {
     }
 
     /// Gives `sink` every printed row, besides wherever that goes.
-    #[allow(dead_code)]
     pub fn watch(&self, sink: impl Sink + 'static) {
         lock(&self.registry).watchers.push(Arc::new(Mutex::new(Box::new(sink))));
     }

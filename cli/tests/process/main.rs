@@ -3,12 +3,16 @@
 mod crashes;
 mod examples;
 mod following;
+mod guards;
 mod job;
 mod limits;
 mod live_time;
 mod manual;
 mod own_connectors;
 mod pipes;
+mod replacing;
 mod resuming;
+mod server;
 mod service;
+mod serving;
 mod sockets;

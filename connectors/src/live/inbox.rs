@@ -52,6 +52,8 @@ pub struct Lane {
 pub struct Verdict {
     /// How many were good, whether or not a query reads their stream.
     pub accepted: u64,
+    /// How many of those no query reads.
+    pub unread: u64,
     /// The line of each of the others, counted from 1, and what is wrong with it.
     pub rejected: Vec<(u64, String)>,
 }
@@ -103,11 +105,18 @@ impl Lane {
         self.tap.wait_for_room()
     }
 
-    /// As [`Lane::send`] and [`Lane::sync`], and then waits until a run has parsed the lines.
-    pub fn send_checked(&self, lines: Vec<u8>) -> io::Result<Verdict> {
+    /// As [`Lane::send`] and [`Lane::sync`], and then waits until a run has parsed the lines. There is no verdict if
+    /// that run fails first, or if `gives_up`, which is asked every [`POLL`]. A later run still gets the lines.
+    pub fn send_checked(&self, lines: Vec<u8>, gives_up: impl Fn() -> bool) -> io::Result<Option<Verdict>> {
         let (reply, verdict) = bounded(1);
         self.tap.put_rows(&self.name, lines, None, Some(reply))?;
-        verdict.recv().map_err(|_| io::Error::other("the run has stopped"))
+        loop {
+            match verdict.recv_timeout(POLL) {
+                Ok(verdict) => return Ok(Some(verdict)),
+                Err(error) if error.is_timeout() && !gives_up() => {}
+                Err(_) => return self.sync().map(|()| None),
+            }
+        }
     }
 
     /// As [`Lane::send_at`], without the wait.

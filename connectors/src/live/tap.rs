@@ -94,6 +94,12 @@ fn wait<'a>(signal: &Condvar, state: MutexGuard<'a, State>) -> MutexGuard<'a, St
     signal.wait(state).unwrap_or_else(PoisonError::into_inner)
 }
 
+impl Item {
+    fn is_owed(&self) -> bool {
+        self.reply.is_some()
+    }
+}
+
 impl State {
     fn queue_start(&self) -> u64 {
         self.made.entries - self.queue.len() as u64
@@ -343,12 +349,16 @@ impl Tap {
         (state.taken, state.replay, state.read) = (mark.totals.entries, None, mark);
     }
 
-    /// Waits for entries, and gives about a chunk of them. One that is owed a verdict is the last.
+    /// Waits for entries, and gives about a chunk of them. One that is owed a verdict is the last, and the only one
+    /// with rows.
     pub(super) fn take(&self, most_lines: u64, is_stopped: &AtomicBool) -> Taken {
         let (mut state, mut items, mut bytes, mut lines) = (lock(&self.state), Vec::<Item>::new(), 0, 0);
-        while bytes < CHUNK_BYTES / 2 && lines < most_lines && items.last().is_none_or(|last| last.reply.is_none()) {
+        while bytes < CHUNK_BYTES / 2 && lines < most_lines && !items.last().is_some_and(Item::is_owed) {
             if items.is_empty() && (state.is_closed || is_stopped.load(Ordering::SeqCst)) {
                 return Taken::Stopped;
+            } else if lines > 0 && state.taken == state.queue_start() && state.queue.front().is_some_and(Item::is_owed)
+            {
+                break;
             }
             match (state.next_item(), &state.end) {
                 (Err(error), _) => return Taken::End(Err(error.to_string())),

@@ -33,7 +33,7 @@ pub(crate) enum Kind {
 impl Kind {
     pub fn of(spec: &SourceSpec, draft: &Plan, options: &ReadOptions) -> Option<Self> {
         // A compressed file does not grow, and a table with no times holds from the beginning.
-        let may_grow = || !spec.is_stdin() && !spec.is_packed() && !layout::is_timeless(spec, draft);
+        let may_grow = || !spec.is_stdin() && !spec.is_packed() && !layout::is_timeless(spec, draft, options);
         if spec.address().is_some() || options.taps.has(&spec.name()) {
             Some(Self::Messages)
         } else if options.follows && may_grow() && (spec.path.is_file() || !spec.path.exists()) {

@@ -1,0 +1,251 @@
+//! `epl serve`, as its users see it.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::job::{Job, assert_exits, wait_until};
+use crate::server::Server;
+
+/// The tests' events have times of their own, long past.
+const REPLAY: &str = "--lateness 0 --idle off";
+const STREAM: &str = "CREATE STREAM s (ts BIGINT, id STRING, n BIGINT) TIME ts;\n";
+const PAIR: &str =
+    "CREATE QUERY pair SELECT a.n + b.n AS n FROM s a, s b PATTERN a;b WHERE a.id = b.id WITHIN 1 min;\n";
+const TOTAL: &str = "@name('total') select sum(n) as n from s(id is not null);\n";
+
+fn event(second: u64, id: Option<&str>, n: i64) -> String {
+    json!({ "ts": 1_700_000_000_000 + 1000 * second, "id": id, "n": n }).to_string() + "\n"
+}
+
+/// Posts an event, and one that matches nothing to move the clock past it.
+fn post(server: &Server<'_>, second: u64, id: &str, n: i64) {
+    server.ok("POST /events/s", event(2 * second, Some(id), n) + &event(2 * second + 1, None, 0));
+}
+
+fn brief(row: Value) -> String {
+    format!("{} {}", row["_query_"].as_str().unwrap_or_else(|| panic!("{row}")), row["n"])
+}
+
+fn written(job: &Job) -> Vec<String> {
+    job.read("rows.jsonl").lines().map(|line| brief(serde_json::from_str(line).unwrap())).collect()
+}
+
+#[test]
+fn programs_come_and_go_while_the_others_keep_their_state() {
+    let job = Job::empty();
+    let server = Server::start(&job, REPLAY);
+    let rows = server.subscribe("");
+    let (status, answer) = server.ask("PUT /programs/first", format!("{STREAM}{PAIR}{TOTAL}"));
+    assert_eq!((status, &answer["queries"], &answer["started"]), (201, &json!(["pair", "total"]), &answer["queries"]));
+    post(&server, 1, "x", 1);
+    // It repeats the declaration, has no name, and was saved as UTF-16.
+    let text = format!("\u{feff}{STREAM}select count(*) as n from s(id = 'x')");
+    let answer = server.ok("PUT /programs/second", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(answer["started"], json!(["second"]));
+    let of_second = server.subscribe("?query=second");
+    post(&server, 2, "x", 10);
+
+    let (status, answer) = server.ask("PUT /programs/first", format!("{STREAM}{}{TOTAL}", PAIR.replace('+', "*")));
+    assert_eq!((status, &answer["started"], &answer["dropped"]), (200, &json!(["pair"]), &json!([])));
+    post(&server, 3, "x", 100);
+    post(&server, 4, "x", 2);
+    assert_eq!(server.ok("DELETE /programs/first", "")["dropped"], json!(["pair", "total"]));
+    post(&server, 5, "x", 3);
+    assert_eq!(server.ok("GET /programs", ""), json!({"programs": [{"name": "second", "queries": ["second"]}]}));
+    assert!(server.ok("GET /programs/second", "").as_str().unwrap().ends_with("(id = 'x')"));
+    assert_eq!(server.stop(), Some(0));
+
+    let expected = "total 1, pair 11, total 11, second 1, total 111, second 2, pair 200, total 113, second 3, second 4";
+    assert_eq!(rows.map(brief).collect::<Vec<_>>().join(", "), expected);
+    assert_eq!(of_second.map(brief).collect::<Vec<_>>(), ["second 1", "second 2", "second 3", "second 4"]);
+}
+
+#[test]
+fn a_change_that_is_refused_changes_nothing() {
+    let job = Job::empty();
+    let server = Server::start(&job, &format!("{REPLAY} --output rows.csv"));
+    let rows = server.subscribe("");
+    server.ok("PUT /programs/base", format!("{STREAM}CREATE FUNCTION f(x) AS x + 1;"));
+    server.ok("PUT /programs/rules", "@name('sum') select sum(f(n)) as n from s(id = 'x')");
+    post(&server, 1, "x", 1);
+    let (stored, changed) = (job.read("saved/programs.json"), format!("{STREAM}CREATE FUNCTION f(x) AS x + 2;"));
+    server.assert_refuses("PUT /programs/rules", "select m from s", 422, "--> rules:1:8");
+    server.assert_refuses("PUT /programs/more", "@name('sum') select n from s", 422, "`sum` is defined twice");
+    server.assert_refuses("PUT /programs/more", "select id from s", 409, "its header has no column `id`");
+    server.assert_refuses("PUT /programs/base", &changed, 409, "?reset=sum");
+    server.assert_refuses("DELETE /programs/base", "", 422, "`f`");
+    server.assert_refuses("DELETE /programs/rulez", "", 404, "did you mean `rules`?");
+    server.assert_refuses("PUT /programs/rules", " \n", 400, "DELETE");
+    server.assert_refuses("PUT /programs/..%2Fx", PAIR, 400, "name");
+    server.assert_refuses("PUT /programs/base?rest=sum", &changed, 400, "`reset`");
+    server.assert_refuses("GET /rows?query=sun", "", 404, "did you mean `sum`?");
+    assert_eq!(job.read("saved/programs.json"), stored);
+    post(&server, 2, "x", 1);
+    assert_eq!(server.ok("PUT /programs/base?reset=sum", changed)["started"], json!(["sum"]));
+    post(&server, 3, "x", 1);
+    assert_eq!(server.stop(), Some(0));
+    assert_eq!(rows.map(brief).collect::<Vec<_>>(), ["sum 2", "sum 4", "sum 3"]);
+    assert_eq!(job.read("rows.csv").lines().map(|line| line.rsplit(',').next().unwrap()).collect::<String>(), "n243");
+}
+
+#[test]
+fn a_post_is_told_what_became_of_each_event_and_the_metrics_count_them() {
+    let job = Job::empty();
+    let server = Server::start(&job, &format!("{REPLAY} --checkpoint-every 20ms"));
+    let odd = r#"@name('a "b" \\ c') select n * 4000000000000000000 as n from s(n > 5);"#;
+    server.ok("PUT /programs/p", format!("{STREAM}{PAIR}{odd} CREATE QUERY other SELECT a.n FROM t a PATTERN a"));
+    let body =
+        [event(5, Some("x"), 1), "\nwords\n".into(), event(1, None, 1), event(6, Some("x"), 9), "{\"n\":\"?\"}".into()];
+    let (status, answer) = server.ask("POST /events/s", body.concat());
+    let places: Vec<_> =
+        answer["rejected"].as_array().unwrap().iter().map(|row| [&row["index"], &row["line"]]).collect();
+    assert_eq!((status, &answer["accepted"], json!(places)), (422, &json!(2), json!([[1, 3], [2, 4], [4, 6]])));
+    assert!(answer["rejected"][1]["cause"].as_str().unwrap().contains("late"));
+    let named =
+        json!([{"_stream_": "s", "ts": 1_700_000_009_000_u64}, {"_stream_": "nobody", "ts": 1_700_000_009_000_u64}]);
+    let answer = server.ok("POST /events", format!("{named:#}"));
+    assert_eq!(answer, json!({"accepted": 2, "unread": 1, "rejected": [], "rejected_count": 0}));
+    server.assert_refuses("POST /events/s", "[{}", 400, "none of it was taken");
+    server.assert_refuses("POST /events/nobody", "{}", 404, "no input stream `nobody`");
+
+    let of = |name: &str, query: &str| server.metric(&format!(r#"epl_query_{name}{{program="p",query="{query}"}}"#));
+    wait_until("a checkpoint", || {
+        of("state_bytes", "pair") > Some(0.0) && server.metric("epl_rejected_total") == Some(3.0)
+    });
+    server.ok("PUT /programs/later", "select n from s");
+    let counts =
+        |query| ["events_total", "late_total", "rows_total", "rejected_total"].map(|name| of(name, query).unwrap());
+    assert_eq!(counts("pair"), [3.0, 1.0, 1.0, 0.0]);
+    assert_eq!(counts(r#"a \"b\" \\ c"#), [3.0, 1.0, 0.0, 1.0]);
+    assert_eq!((counts("other"), of("state_bytes", "other")), ([0.0; 4], Some(0.0)));
+    let clock = jiff::Timestamp::now().as_second() as f64 - of("lag_seconds", "pair").unwrap();
+    assert!((clock - 1_700_000_009.0).abs() < 100.0);
+    let listed = server.ok("GET /queries", "");
+    assert_eq!((&listed["queries"][0]["events"], &listed["queries"][3]["events"]), (&json!(3), &json!(0)));
+}
+
+#[test]
+fn programs_state_and_accepted_events_survive_a_kill() {
+    let (job, arguments) = (Job::empty(), format!("{REPLAY} --output rows.jsonl --checkpoint-every 1h"));
+    let server = Server::start(&job, &arguments);
+    server.ok("PUT /programs/p", format!("{STREAM}{PAIR}{TOTAL}"));
+    post(&server, 1, "x", 1);
+    drop(server);
+    let server = Server::start(&job, &format!("{arguments} --workers 3"));
+    post(&server, 2, "x", 10);
+    // The last checkpoint is then from before the change.
+    server.ok("PUT /programs/p", format!("{STREAM}{PAIR}{}", TOTAL.replace("sum", "max")));
+    post(&server, 3, "y", 5);
+    drop(server);
+    let server = Server::start(&job, &arguments);
+    post(&server, 4, "x", 2);
+    assert_eq!(server.stop(), Some(0));
+    assert_eq!(written(&job), ["total 1", "pair 11", "total 11", "total 5", "pair 3", "pair 12", "total 5"]);
+    // Other options cannot cost a query its state unasked.
+    let changed = Server::command(env!("CARGO_BIN_EXE_epl"), &job, &format!("{arguments} --lineage")).output().unwrap();
+    assert_exits(&changed, 1, "--reset");
+}
+
+/// The folder was left by a server that was killed with events in its journal. It must open in every later release.
+#[test]
+fn a_folder_of_format_1_is_resumed() {
+    let job = Job::empty();
+    job.copy_from(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/served/1"), "saved");
+    let server = Server::start(&job, &format!("{REPLAY} --output rows.jsonl"));
+    post(&server, 3, "x", 100);
+    assert_eq!(server.stop(), Some(0));
+    assert_eq!(written(&job), ["pair 11", "total 11", "pair 101", "pair 110", "total 111"]);
+    job.write("saved/programs.json", r#"{"format": 2}"#);
+    assert_exits(&Server::command(env!("CARGO_BIN_EXE_epl"), &job, "").output().unwrap(), 1, "later release");
+}
+
+#[test]
+fn files_and_pipes_are_read_on_through_a_change() {
+    let job = Job::empty();
+    job.write("names.csv", "id,n\nx,7\n");
+    job.write("total.epl", format!("{STREAM}{TOTAL}"));
+    job.write("early.jsonl", event(1, Some("x"), 1));
+    let arguments =
+        format!("total.epl {REPLAY} --input s=early.jsonl --input names=names.csv --input s=- -o later=rows.jsonl");
+    let (mut command, (stdin, mut pipe)) =
+        (Server::command(env!("CARGO_BIN_EXE_epl"), &job, &arguments), std::io::pipe().unwrap());
+    command.stdin(stdin);
+    let mut send =
+        |second, n| pipe.write_all((event(second, Some("x"), n) + &event(second + 1, None, 0)).as_bytes()).unwrap();
+    send(2, 10);
+    let server = Server::spawn(&job, command);
+    let mut rows = server.subscribe("?after=0").map(brief);
+    assert_eq!([rows.next().unwrap(), rows.next().unwrap()], ["total 1", "total 11"]);
+    let table = "CREATE TABLE names (id STRING, n BIGINT) KEY id;";
+    server.ok("PUT /programs/later", format!("{table} SELECT names[a.id].n AS n FROM s a PATTERN a WHERE a.n > 0"));
+    job.write("early.jsonl", event(1, Some("y"), 1));
+    server.assert_refuses("DELETE /programs/later", "", 422, "replaced or edited");
+    send(4, 100);
+    assert_eq!([rows.next().unwrap(), rows.next().unwrap()], ["total 111", "later 7"]);
+    assert_eq!((server.stop(), written(&job)), (Some(0), vec!["later 7".into()]));
+}
+
+#[test]
+fn a_program_that_reads_another_stream_takes_no_event_from_the_others() {
+    let (job, arguments) = (Job::empty(), "--idle off --output rows.jsonl");
+    let server = Server::start(&job, arguments);
+    server.ok("PUT /programs/total", format!("{STREAM}{TOTAL}"));
+    server.ok("PUT /programs/other", "CREATE STREAM t (n BIGINT) WATERMARK 0; select n from t");
+    drop(server);
+    let server = Server::start(&job, arguments);
+    server.ok("POST /events", [event(2, Some("x"), 1), event(1, Some("x"), 10), event(9, None, 0)].concat());
+    assert_eq!((server.stop(), written(&job)), (Some(0), vec!["total 10".into(), "total 11".into()]));
+}
+
+#[test]
+fn a_timeout_fires_when_nothing_more_is_posted() {
+    let job = Job::empty();
+    let server = Server::start(&job, "--lateness 0 --idle 100ms");
+    server.ok("PUT /programs/silent", "SELECT a.n FROM s a, s b PATTERN a;!b WITHIN 300");
+    let mut rows = server.subscribe("");
+    server.ok("POST /events", r#"{"n": 4}"#);
+    assert_eq!(brief(rows.next().unwrap()), "silent 4");
+}
+
+#[test]
+fn a_subscriber_that_does_not_read_holds_nothing_up_and_is_told_what_it_lost() {
+    let job = Job::empty();
+    let server = Server::start(&job, &format!("{REPLAY} --backlog 1MB"));
+    server.ok("PUT /programs/all", format!("{STREAM}select id, n from s(id is not null)"));
+    let (rows, gone, padding) = (server.subscribe(""), server.subscribe(""), "x".repeat(100_000));
+    drop(gone);
+    wait_until("the end of a subscription", || server.metric("epl_subscribers") == Some(1.0));
+    (0..300).for_each(|n| post(&server, n, &padding, n as i64));
+    let (mut next, mut lost) = (0, 0);
+    for row in rows {
+        assert!(row["_lost_"].is_u64() || row["n"] == next);
+        (next, lost) = (next + row["_lost_"].as_u64().unwrap_or(1), lost + row["_lost_"].as_u64().unwrap_or(0));
+        if next == 300 {
+            break;
+        }
+    }
+    assert!(lost > 0 && server.metric("epl_subscriber_lost_rows_total") == Some(lost as f64));
+}
+
+#[test]
+fn a_query_that_passes_the_limit_on_state_can_be_dropped_and_nothing_is_lost() {
+    let job = Job::empty();
+    let server = Server::start(&job, &format!("{REPLAY} --limit state=1MB --output total=rows.jsonl --workers 1"));
+    server.ok("PUT /programs/total", format!("{STREAM}{TOTAL}"));
+    server.ok("PUT /programs/greedy", "select count(*) as n from s#unique(id)");
+    let mut accepted = 0;
+    wait_until("the limit", || {
+        let events = (accepted..accepted + 500).map(|n| event(n, Some(&format!("{n:0100}")), 1));
+        let is_refused = server.ask("POST /events/s", events.collect::<String>()).0 == 503;
+        accepted += if is_refused { 0 } else { 500 };
+        is_refused
+    });
+    assert_eq!((server.ask("GET /health", "").0, server.metric("epl_up")), (503, Some(0.0)));
+    assert!(server.ok("GET /queries", "")["stopped"].as_str().unwrap().contains("`greedy`"));
+    server.ok("DELETE /programs/greedy", "");
+    post(&server, accepted, "x", 1);
+    assert_eq!((server.ask("GET /health", "").0, server.stop()), (200, Some(0)));
+    assert_eq!(written(&job), (1..=accepted + 1).map(|n| format!("total {n}")).collect::<Vec<_>>());
+}

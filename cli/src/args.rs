@@ -44,6 +44,8 @@ pub(crate) enum Command {
     },
     /// Runs as a service: takes programs and events over HTTP, and gives rows and metrics
     Serve(crate::serve::ServeArgs),
+    /// Serves a local web page on which to write rules, try them on sample events, and deploy them
+    Studio(crate::studio::StudioArgs),
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
     Check(Job),
     /// Runs the tests of rules, which are files called *.epltest

@@ -34,6 +34,7 @@ pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: 
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
         Command::Serve(args) => crate::serve::run(args, stdout, console),
+        Command::Studio(args) => crate::studio::run(args, stdout, console),
         Command::Analyze(args) => crate::analyze::run(args, stdout, console),
         Command::Test(args) => crate::testing::run(args, &mut stdout),
         Command::Completions { shell } => {

@@ -36,6 +36,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Record what some tests give now", "epl test rules.epltest --filter timeout --update"),
         ],
     ),
+    ("studio", &[("Edit a program, and see its matches in a file", "epl studio rules.epl --input events.csv")]),
     ("check", &[("Check a program's fields against its data", "epl check rules.epl --input events.csv")]),
     ("explain", &[("Print the plan", "epl explain rules.epl"), ("Draw it", "epl explain rules.epl --format svg")]),
     ("analyze", &[("Check the deadlines of a program that declares its rates", "epl analyze rules.epl")]),

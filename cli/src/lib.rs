@@ -22,6 +22,7 @@ mod session;
 mod sinks;
 mod start;
 mod status;
+mod studio;
 mod summary;
 mod testing;
 mod why;

@@ -90,6 +90,13 @@ pub(crate) fn write(
     }
 }
 
+/// The warnings and notes about a run that has come to the end of its input.
+pub(crate) fn notes(plan: &Plan, until: Until, intake: &Intake, tallies: &[Tally]) -> Vec<String> {
+    let totals = by_node(tallies);
+    let of_nodes = totals.iter().flat_map(|(&node, tally)| node_notes(plan, node, tally));
+    input_notes(plan, until, intake).into_iter().chain(of_nodes).chain(pending(&totals, until, intake)).collect()
+}
+
 fn input_notes(plan: &Plan, until: Until, intake: &Intake) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(example) = &intake.counts.unread_example {

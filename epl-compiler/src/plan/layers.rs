@@ -4,15 +4,15 @@ use itertools::Itertools;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::DfsPostOrder;
 
-pub(super) type Point = (usize, usize);
+pub(crate) type Point = (usize, usize);
 /// A width and a height.
-pub(super) type Size = (usize, usize);
+pub(crate) type Size = (usize, usize);
 
 const MARGIN: usize = 16;
 const BETWEEN_COLUMNS: usize = 64;
 const BETWEEN_BOXES: usize = 20;
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub size: Size,
     /// The top left of each box.
     pub corners: Vec<Point>,
@@ -41,7 +41,7 @@ fn columns(count: usize, arrows: &[(usize, usize)]) -> Vec<usize> {
 }
 
 /// No arrow may lead from a box to itself.
-pub(super) fn arrange(sizes: &[Size], arrows: &[(usize, usize)]) -> Layout {
+pub(crate) fn arrange(sizes: &[Size], arrows: &[(usize, usize)]) -> Layout {
     let (mut column, mut all) = (columns(sizes.len(), arrows), sizes.to_vec());
     // An arrow gets a box of no size in each column that it crosses. Its chain runs from left to right.
     let mut chain_of = |&(from, to): &(usize, usize)| {

@@ -12,7 +12,7 @@ mod explain;
 mod explain_reactor;
 mod identity;
 mod join;
-mod layers;
+pub(crate) mod layers;
 mod notation;
 pub(crate) mod picture;
 pub mod reactor;

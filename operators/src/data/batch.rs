@@ -72,6 +72,11 @@ impl Batch {
         &self.ends.times
     }
 
+    /// The input row that caused each event, unless a tick or a delay did.
+    pub fn positions(&self) -> impl Iterator<Item = Option<Position>> {
+        (0..self.len()).map(|row| self.ends.get(row).position())
+    }
+
     /// The fields, in the order in which the plan lists them.
     pub fn columns(&self) -> &[Column] {
         &self.columns

@@ -14,7 +14,7 @@ use crate::plan::Cardinality;
 use crate::plan::picture::symbol;
 use crate::syntax::ast::{Query, Statement};
 use crate::syntax::composite::{Parameter, operator};
-use crate::{Limits, Source};
+use crate::{Limits, Options, Source};
 
 /// A change to one step of a pattern.
 #[derive(Clone, Debug, Deserialize)]
@@ -61,7 +61,11 @@ pub struct Edited {
 
 /// Makes `edit` in the query at position `query` of [`describe`](super::describe), at the step that `path` leads to
 /// through [`Drawing::operands`](super::Drawing::operands). It fails, and says why, if the result would not parse.
-pub fn edit(text: &str, limits: &Limits, query: usize, path: &[usize], edit: &Edit) -> Result<Edited, String> {
+pub fn edit(text: &str, options: &Options, query: usize, path: &[usize], edit: &Edit) -> Result<Edited, String> {
+    crate::on_deep_stack(options, || edit_here(text, &options.limits, query, path, edit))
+}
+
+fn edit_here(text: &str, limits: &Limits, query: usize, path: &[usize], edit: &Edit) -> Result<Edited, String> {
     let ((statements, faults), words) = (parse(text, limits), Words::new(text));
     let syntax = sodsql(&statements, query).ok_or("only a SODSQL pattern outside XML can be edited in its picture")?;
     let root = Step::new(&syntax.pattern, &words);

@@ -15,6 +15,7 @@
 mod aliases;
 mod drawing;
 mod edit;
+mod graph;
 mod highlight;
 mod offsets;
 mod patch;
@@ -29,6 +30,7 @@ use serde::Serialize;
 
 pub use self::drawing::{Choice, Drawing, Shape};
 pub use self::edit::{Edit, Edited, edit};
+pub use self::graph::{Graph, Member};
 pub use self::highlight::Colour;
 pub use self::offsets::{Offsets, Place};
 use self::words::Words;
@@ -98,6 +100,10 @@ pub struct Query {
 
 /// Describes the program `text`.
 pub fn describe(text: &str, options: &Options) -> Description {
+    crate::on_deep_stack(options, || describe_here(text, options))
+}
+
+fn describe_here(text: &str, options: &Options) -> Description {
     let mut sources = vec![Source::new("program", text)];
     let (statements, _) = super::parse(&mut sources, &options.limits, &mut Vec::new());
     let (catalog, queries) = crate::analyze::model(&statements, options);

@@ -153,11 +153,12 @@ fn the_model_is_known_although_a_statement_is_broken() {
         CREATE QUERY one SELECT a.v FROM s a PATTERN a WHERE a.v > t[a.k].top INTO high;
         CREATE QUERY broken SELECT FROM;
         select * from pattern [every a=high -> (b=one(v > 1) where timer:within(1 sec))]";
-    let Description { streams, queries, .. } = describe(text, &Options::default());
-    let names = |ids: &[usize]| ids.iter().map(|&id| &streams[id].name).join(" ");
-    let edges =
-        queries.iter().map(|query| format!("{} > {} > {}", names(&query.reads), query.name, names(&query.writes)));
-    assert_eq!(edges.collect::<Vec<_>>(), ["s t > one > high one", "high one > q2 > "]);
+    let description = describe(text, &Options::default());
+    let Graph { boxes, arrows, .. } = description.graph();
+    let mut arrows = arrows.iter().map(|&((from, to), _)| format!("{} {}", boxes[from].1, boxes[to].1));
+    assert_eq!(arrows.join(", "), "s one, t one, high q2, one q2, one high");
+    let Description { streams, queries, .. } = description;
+    assert_eq!(streams.iter().filter(|stream| stream.is_table || stream.ticks.is_some()).count(), 2);
     let labels = queries[1].drawing.operands.iter().map(|step| (&*step.label, &*step.operands[0].caption));
     assert_eq!(labels.collect::<Vec<_>>(), [("every", "high"), ("where timer:within(1 sec)", "one(v > 1)")]);
 }

@@ -153,7 +153,8 @@ pub(super) fn triggers(flow: &Flow<'_>, id: NodeId) -> Result<Vec<Trigger>, Rc<s
         Kernel::Suppress(_) => passing(1.0, 3.0),
         Kernel::Meter(rate) => {
             let mut triggers = passing(0.0, 0.0);
-            triggers[0].work = Work::of(if rate.key.is_some() { Unit::Entry } else { Unit::Operation });
+            // A key may be forgotten between its events, and is then looked for and entered anew.
+            triggers[0].work[if rate.key.is_some() { Unit::Entry } else { Unit::Operation }] = 3.0;
             triggers
         }
         Kernel::Enrich(enrich) => {

@@ -13,7 +13,7 @@ const OUT_OF_LINE: u8 = u8::MAX;
 pub(crate) struct View([u8; 16]);
 
 impl View {
-    #[inline]
+    #[inline(always)]
     pub fn inline(bytes: &[u8]) -> Option<View> {
         // Overlapping loads of a fixed size are several times quicker than a copy of variable length.
         let length = bytes.len();
@@ -104,13 +104,18 @@ impl Texts {
     }
 
     /// Appends a string, given as UTF-8.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {
-        let view = View::inline(bytes).unwrap_or_else(|| {
-            self.long.extend_from_slice(bytes);
-            View::out_of_line(self.long.len() - bytes.len(), bytes.len())
-        });
-        self.views.push(view);
+        match View::inline(bytes) {
+            Some(view) => self.views.push(view),
+            None => self.push_long(bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn push_long(&mut self, bytes: &[u8]) {
+        self.views.push(View::out_of_line(self.long.len(), bytes.len()));
+        self.long.extend_from_slice(bytes);
     }
 
     /// The UTF-8 of the string at `row`.

@@ -9,7 +9,7 @@ use crate::data::Position;
 use crate::kernel::BEGINNING;
 use crate::notice::Notice;
 use crate::snapshot::{Began, Label, RestoreError, Resume, Share, Snapshot, labels};
-use crate::stage::{Clock, Events, Matches, Outbox, Packet, Stage, Until, Worker};
+use crate::stage::{Clock, Events, Matches, Outbox, Packet, Stage, Until, Usable, Worker};
 
 const ONLY_WORKER: Worker = Worker { index: 0, peers: 1 };
 
@@ -68,7 +68,8 @@ impl Engine {
     /// Takes events, in any order. Those behind the watermark are rejected.
     pub fn push(&mut self, events: &Events) {
         let watermark = if self.has_finished { -BEGINNING } else { self.watermark };
-        let seen = events.admit(&self.plan, ONLY_WORKER, (watermark, self.until.latest()), &mut self.outbox);
+        let usable = Usable { resumed_at: Micros::MIN, watermark, latest: self.until.latest() };
+        let seen = events.admit(&self.plan, ONLY_WORKER, usable, &mut self.outbox);
         seen.into_iter().for_each(|seen| self.clock.observe(seen));
         self.deliver();
     }

@@ -2,9 +2,10 @@
 //!
 //! Rows are written as they come, and a checkpoint notes how long the file was. A run that resumes makes the rows
 //! after that again. It compares them with what the file has, and writes only from where they differ or the file ends.
+//! Lines that must make way are moved to another file, since someone else may have written them.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Shape;
+use crate::Console;
 
 /// How many of its last bytes a file is known by.
 const SIGNATURE: u64 = 4096;
@@ -35,6 +37,7 @@ pub(crate) struct OutputMark {
 pub(crate) struct Extent {
     file: Arc<File>,
     pub(super) mark: OutputMark,
+    console: Console,
 }
 
 fn signature(file: &File, length: u64) -> io::Result<u128> {
@@ -44,7 +47,7 @@ fn signature(file: &File, length: u64) -> io::Result<u128> {
 
 impl Extent {
     /// Opens `path` for a run with checkpoints. One that resumes has `marks`, and changes nothing in the file yet.
-    pub(super) fn open(path: &Path, marks: Option<&[OutputMark]>) -> Result<Self> {
+    pub(super) fn open(path: &Path, marks: Option<&[OutputMark]>, console: &Console) -> Result<Self> {
         let (name, full) = (path.display().to_string(), std::path::absolute(path)?);
         let names = [name.clone(), full.display().to_string()];
         let is_named = |mark: &&OutputMark| mark.names.iter().any(|known| names.contains(known));
@@ -71,17 +74,32 @@ impl Extent {
             None if length > 0 => bail!("{name} is not empty, and is not a file that the checkpoint has written"),
             None => OutputMark { names, length: 0, signature: 0, shape: None },
         };
-        Ok(Self { file: Arc::new(file), mark })
+        Ok(Self { file: Arc::new(file), mark, console: console.clone() })
     }
 
     /// What writes on from the end.
     pub(super) fn writer(&self) -> io::Result<impl Write + Send + use<>> {
-        Ok(Continuation { file: self.file.clone(), position: self.mark.length, written: self.file.metadata()?.len() })
+        Ok(Continuation { from: self.clone(), position: self.mark.length, written: self.file.metadata()?.len() })
     }
 
-    /// Drops whatever an earlier run has left after the end.
+    /// Takes away whatever the file has after the end.
     pub(super) fn end_file(&self) -> io::Result<()> {
-        if self.file.metadata()?.len() > self.mark.length { self.file.set_len(self.mark.length) } else { Ok(()) }
+        if self.file.metadata()?.len() > self.mark.length { self.cut_at(self.mark.length) } else { Ok(()) }
+    }
+
+    /// Shortens the file to `length`, which is not before the end. The lines that this touches are kept beside it.
+    fn cut_at(&self, length: u64) -> io::Result<()> {
+        let (mut rest, mut position, mut line) = (BufReader::new(&*self.file), self.mark.length, Vec::new());
+        rest.seek(SeekFrom::Start(position))?;
+        while position <= length && !rest.fill_buf()?.is_empty() {
+            line.clear();
+            position += rest.read_until(b'\n', &mut line)? as u64;
+        }
+        let name = &self.mark.names[0];
+        let mut kept = File::options().append(true).create(true).open(format!("{name}.cut"))?;
+        kept.write_all(&line).and_then(|()| io::copy(&mut rest, &mut kept)).and_then(|_| kept.sync_data())?;
+        self.console.say(format_args!("warning: {name} ended with lines that this run does not make; see {name}.cut"));
+        self.file.set_len(length)
     }
 
     /// Waits until it is on disk.
@@ -95,7 +113,8 @@ impl Extent {
 }
 
 struct Continuation {
-    file: Arc<File>,
+    /// The file, and where this run began in it.
+    from: Extent,
     position: u64,
     /// What an earlier run has written ends here.
     written: u64,
@@ -106,15 +125,15 @@ impl Write for Continuation {
         let mut count = 0;
         if self.position < self.written {
             let mut there = vec![0; (self.written - self.position).min(bytes.len() as u64) as usize];
-            self.file.read_exact_at(&mut there, self.position)?;
+            self.from.file.read_exact_at(&mut there, self.position)?;
             count = there.iter().zip(bytes).take_while(|(there, new)| there == new).count();
             if count < there.len() {
                 self.written = self.position + count as u64;
-                self.file.set_len(self.written)?;
+                self.from.cut_at(self.written)?;
             }
         }
         if count == 0 {
-            count = self.file.write_at(bytes, self.position)?;
+            count = self.from.file.write_at(bytes, self.position)?;
         }
         self.position += count as u64;
         Ok(count)

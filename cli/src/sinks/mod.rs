@@ -135,7 +135,10 @@ impl Sinks {
                 _ if path == Path::new("-") => 0,
                 Some(earlier) => sink_of_output[earlier],
                 None => {
-                    sinks.push(outlet.map_or_else(|| Sink::open(path, opening), |outlet| Ok(Sink::of_outlet(outlet)))?);
+                    sinks.push(
+                        outlet
+                            .map_or_else(|| Sink::open(path, opening, console), |outlet| Ok(Sink::of_outlet(outlet)))?,
+                    );
                     let is_csv = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
                     usual_formats.push(if is_csv { RowFormat::Csv } else { RowFormat::Jsonl });
                     sinks.len() - 1
@@ -162,7 +165,7 @@ impl Sinks {
                 bail!("{} cannot be resumed: {cause}; give the new rows a file of their own", sink.name);
             }
         }
-        let rejects = rejects.as_deref().map(|path| Sink::open(path, opening)).transpose()?;
+        let rejects = rejects.as_deref().map(|path| Sink::open(path, opening, console)).transpose()?;
         for (index, (sink, shape)) in sinks.iter_mut().zip(&formats.routing.shapes).enumerate() {
             let is_begun = sink.extent.as_ref().is_some_and(|extent| extent.mark.length > 0);
             sink.extent.iter_mut().for_each(|extent| extent.mark.shape = Some(shape.clone()));

@@ -9,6 +9,7 @@ use epl_connectors::Table;
 
 use super::outlets::Outlet;
 use super::{Extent, Opening};
+use crate::Console;
 
 /// How many rows of a table are aligned with each other, unless the input is live.
 const PAGE_ROWS: usize = 1000;
@@ -30,14 +31,14 @@ impl Sink {
         Self { name, writer: BufWriter::with_capacity(1 << 16, writer), table: None, extent: None, outlet: None }
     }
 
-    pub(super) fn open(path: &Path, opening: Opening<'_>) -> Result<Self> {
+    pub(super) fn open(path: &Path, opening: Opening<'_>, console: &Console) -> Result<Self> {
         let name = path.display().to_string();
         let cannot_write = || format!("cannot write {name}");
         let marks = match opening {
             Opening::Saved { marks } if path.is_file() || !path.exists() => marks,
             _ => return Ok(Self::new(name.clone(), Box::new(File::create(path).with_context(cannot_write)?))),
         };
-        let extent = Extent::open(path, marks)?;
+        let extent = Extent::open(path, marks, console)?;
         let writer = Box::new(extent.writer().with_context(cannot_write)?);
         Ok(Self { extent: Some(extent), ..Self::new(name, writer) })
     }

@@ -67,7 +67,11 @@ fn a_file_may_grow_or_move_or_be_followed_by_another() {
     assert_exits(&job.run(RUN), 3, "e.csv:5");
     append(&job, "e.csv", ",8\n1,a,99\n");
     std::fs::rename(job.path("e.csv"), job.path("moved.csv")).unwrap();
-    assert_exits(&job.run(&RUN.replace("e.csv", "moved.csv")), 3, "moved.csv:6: it is 2001 us behind the watermark");
+    assert_exits(
+        &job.run(&RUN.replace("e.csv", "moved.csv")),
+        3,
+        "moved.csv:6: an earlier run has taken the clock past",
+    );
     job.write("next.csv", "ts,id,n\n500,c,16\n");
     assert_exits(&job.run(&RUN.replace("e.csv", "next.csv")), 3, "read 6 events");
     assert_eq!(later_rows(&job), ["pair,1,4", "sum,7,", "pair,2,8", "sum,15,", "sum,31,"]);
@@ -151,6 +155,18 @@ fn a_table_with_no_time_is_what_its_file_says_now() {
     assert_eq!(found.collect::<String>(), "1,,1,2,1,2,,3,");
     job.write("t.csv", "id,x\nb,three\n");
     assert_exits(&job.run(&run), 1, "t.csv: line 2: ");
+}
+
+#[test]
+fn lines_that_someone_else_has_added_to_an_output_are_kept_beside_it() {
+    let job = begun();
+    append(&job, "rows.csv", "pair, seen to\n");
+    append(&job, "e.csv", "3,a,4\n");
+    assert_exits(&job.run(RUN), 0, "see rows.csv.cut");
+    append(&job, "rows.csv", "all done\n");
+    assert_exits(&job.run(RUN), 0, "see rows.csv.cut");
+    assert_eq!(job.read("rows.csv.cut"), "pair, seen to\nall done\n");
+    assert_eq!(later_rows(&job), ["pair,1,4", "sum,7,"]);
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub(crate) use self::wire::{Parcel, to_worker};
 use crate::data::Place;
 use crate::notice::Rejection;
 use crate::snapshot::{Began, RestoreError, Resume, Share};
-use crate::stage::{Events, Outbox, Packet, Stage, Until, Worker};
+use crate::stage::{Events, Outbox, Packet, Stage, Until, Usable, Worker};
 
 /// Runs a plan over column batches. [`Epl`](crate::Epl) does so over the host's own types.
 pub trait RunPlan<'s, T: Watermark> {
@@ -207,7 +207,8 @@ fn scan<'s, T: Ordered>(
             right_of_way.claim();
             input.for_each(|stamp, batches| {
                 let Some(time) = stamp.least() else { return };
-                let usable = (pace.watermark(time).map_or(least, |watermark| watermark.max(least)), until.latest());
+                let watermark = pace.watermark(time).unwrap_or(Micros::MIN);
+                let usable = Usable { resumed_at: least, watermark, latest: until.latest() };
                 let seen = batches.drain(..).filter_map(|events| events.admit(&plan, worker, usable, &mut outbox));
                 // Under epochs, the time of a table's update is made up, and must not move the clock.
                 let seen = seen.filter(|seen| seen.has_events() || pace.lateness().is_none()).map(Note::Seen).collect();

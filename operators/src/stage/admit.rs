@@ -22,6 +22,16 @@ pub struct Events {
     pub batch: Arc<Batch>,
 }
 
+/// The times that an event may end at.
+#[derive(Clone, Copy)]
+pub(crate) struct Usable {
+    /// The watermark of the snapshot that the run goes on from, if an event is to be told that it is behind that.
+    pub resumed_at: Micros,
+    pub watermark: Micros,
+    /// A later event is passed over, and is no fault.
+    pub latest: Micros,
+}
+
 impl Events {
     /// `batch` as events of `stream`.
     pub fn new(stream: Option<StreamId>, batch: Batch) -> Self {
@@ -34,14 +44,9 @@ impl Events {
         self.stream.into_iter().for_each(|stream| outbox.send(plan, stream, &self.batch, sender));
     }
 
-    /// Feeds the events that end from `watermark` to `latest` to their readers, and rejects the earlier ones.
-    pub(crate) fn admit(
-        &self,
-        plan: &Plan,
-        worker: Worker,
-        (watermark, latest): (Micros, Micros),
-        outbox: &mut Outbox,
-    ) -> Option<Seen> {
+    /// Feeds the `usable` events to their readers, and rejects the earlier ones.
+    pub(crate) fn admit(&self, plan: &Plan, worker: Worker, usable: Usable, outbox: &mut Outbox) -> Option<Seen> {
+        let (watermark, latest) = (usable.watermark.max(usable.resumed_at), usable.latest);
         let mut seen = extent(self.batch.end_times())?;
         let stream = self.stream.map(|id| plan.streams.get(id).filter(|stream| stream.input.is_some()));
         let misfit = stream.and_then(|stream| misfit(stream, &self.batch));
@@ -51,6 +56,7 @@ impl Events {
             let fault = |start: Micros, end: Micros| match &misfit {
                 Some(misfit) => Some(misfit.clone()),
                 None if start < -time::LIMIT || end > time::LIMIT => Some("its time is out of range".to_owned()),
+                None if end < usable.resumed_at => Some("an earlier run has taken the clock past its time".to_owned()),
                 None if end < watermark => {
                     Some(format!("it is {} behind the watermark", format_duration(watermark - end)))
                 }

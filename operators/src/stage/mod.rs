@@ -29,6 +29,7 @@ use epl_compiler::time::Micros;
 use foldhash::HashMap;
 
 pub use self::admit::Events;
+pub(crate) use self::admit::Usable;
 use self::agenda::Agenda;
 pub use self::clock::Until;
 pub(crate) use self::clock::{Clock, Reading, Seen};

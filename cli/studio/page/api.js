@@ -69,7 +69,7 @@ export async function* lines(...request) {
 /**
  * Has the server do `task` with the events as they are now.
  * @param {string} program
- * @param {object} task
+ * @param {object | string} task
  * @param {AbortSignal} [signal]
  * @returns {AsyncGenerator<Message>}
  */

@@ -47,7 +47,8 @@ async function followFiles() {
   const { saved, files } = state;
   /** @type {import("./types.js").Opening} */
   const { file, samples } = await ask("GET", "opening");
-  if (file && state.text === saved && state.saved === saved) {
+  // A file that has gone reads as empty. Behind a dialog, the editor cannot be changed.
+  if (file?.text && state.text === saved && state.saved === saved && !document.querySelector("dialog[open]")) {
     update({ saved: file.text });
     replaceText(file.text);
   }

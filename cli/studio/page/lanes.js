@@ -20,7 +20,7 @@ function makeLane(kind, name, { starts, ends, values }, names = () => []) {
   const [tracks, busyUntil] = [new Uint8Array(ends.length), Array(TRACKS).fill(-Infinity)];
   let longest = 0;
   for (let index = 0; index < ends.length; index++) {
-    const free = busyUntil.findIndex((end) => end < starts[index]);
+    const free = busyUntil.findIndex((end) => end <= starts[index] && end < ends[index]);
     tracks[index] = free >= 0 ? free : (tracks[index - 1] + 1) % TRACKS;
     busyUntil[tracks[index]] = ends[index];
     longest = Math.max(longest, ends[index] - starts[index]);

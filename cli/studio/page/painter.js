@@ -213,8 +213,10 @@ export class Painter {
     const point = (item) => [this.xWithinReach(item.lane.ends[item.index]), yOf(view, item)];
     [pen.strokeStyle, pen.lineWidth] = [inks.lit, 1.2];
     pen.beginPath();
-    for (const item of pick ? lit.filter((one) => one.lane.kind !== pick.lane.kind).slice(0, MOST_LINKS) : []) {
-      const [event, row] = item.lane.kind === "rows" ? [pick ?? item, item] : [item, pick ?? item];
+    const linked = pick ? lit.filter((item) => item.lane.kind !== pick.lane.kind) : [];
+    for (const item of linked.length <= MOST_LINKS ? linked : []) {
+      const other = pick ?? item;
+      const [event, row] = item.lane.kind === "rows" ? [other, item] : [item, other];
       pen.moveTo(...point(event));
       const time = Math.max(event.lane.ends[event.index], row.lane.starts[row.index]);
       pen.lineTo(this.xWithinReach(Math.min(time, row.lane.ends[row.index])), yOf(view, row));

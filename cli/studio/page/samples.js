@@ -1,9 +1,9 @@
 // The events that the program is tried on: files, typed events, and where the clock stops.
 
-import { ask } from "./api.js";
+import { ask, trial } from "./api.js";
 import { byId, fill, h, prose } from "./dom.js";
 import { replaceText } from "./editor.js";
-import { guarded } from "./notices.js";
+import { guarded, tell } from "./notices.js";
 import { state, update, watch } from "./state.js";
 
 /** @import { SampleFile } from "./types.js" */
@@ -19,11 +19,17 @@ export function startSamples() {
   byId("open").onclick = () => chooser.click();
   chooser.onchange = () => openFiles([...(chooser.files ?? [])]).then(() => (chooser.value = ""));
   acceptDrops();
-  declare.onclick = () => replaceText(`${state.events?.sample.schema}\n${state.text}`);
-  watch(["events", "text"], () => {
-    declare.disabled = !state.events?.sample.schema || state.text.includes(state.events.sample.schema);
-  });
+  declare.onclick = guarded(declareStreams);
+  watch(["events", "check"], () => (declare.disabled = !state.events || Boolean(state.check?.hasErrors)));
   watch(["files", "events"], () => fill(byId("files"), ...state.files.map(listed)));
+}
+
+async function declareStreams() {
+  for await (const { declarations, failed, stopped } of trial(state.text, "declare")) {
+    if (declarations === undefined) throw new Error(failed ?? stopped);
+    if (declarations) replaceText(declarations + state.text);
+    else tell("Every stream of the sample is declared already.");
+  }
 }
 
 function acceptDrops() {

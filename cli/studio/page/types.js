@@ -32,14 +32,14 @@
  * From a trial. An item's `values` are JSON texts, with a line feed between two. They are never parsed.
  * @typedef {{name: string, ids: number[], starts: number[], ends: number[], layouts: string[][], layout: number[],
  *   values: string[]}} EventColumns
- * @typedef {{key: string, sources: {name: string, notes: string[]}[], schema: string, zoneOffset: number,
+ * @typedef {{key: string, sources: {name: string, notes: string[]}[], zoneOffset: number,
  *   lanes: EventColumns[]}} Sample
  * @typedef {{starts: number[], ends: number[], values: string[], events: number[][]}} RowColumns
  * @typedef {{name: string, isPrinted: boolean, columns: string[]}} Heading
  * @typedef {{event: number | null, cause: string}} Rejected
  * @typedef {{events?: Sample | null, remarks?: Remark[], queries?: Heading[],
  *   rows?: RowColumns & {query: number}, reached?: number, rejected?: Rejected[], notes?: string[], report?: Report,
- *   test?: string, stopped?: string, failed?: string}} Message
+ *   declarations?: string, test?: string, stopped?: string, failed?: string}} Message
  */
 
 /**

@@ -91,6 +91,19 @@ test("a run is saved as a test, which passes until the rule is broken", async (t
   assert.match(spawnSync(EPL, ["test"], { cwd: folder, encoding: "utf8" }).stdout, /0 passed, 1 failed/);
 });
 
+test("the sample's stream is declared once, by the program's name for it", async (t) => {
+  const program = "SELECT c.id FROM calls c PATTERN c";
+  const files = { "r.epl": program, "export.csv": "ts,id\n1,a\n", "more.csv": "ts,id\n2,b\n" };
+  const { page } = await openStudio(t, { files, words: ["r.epl", "-i", "export.csv", "-i", "more.csv"] });
+  await page.getByRole("tab", { name: "Events" }).click();
+  await press(page, "Declare the streams");
+  await becomes(page, `CREATE STREAM calls (\n    ts BIGINT,\n    id STRING\n) TIME ts;\n\n${program}`);
+  await press(page, "Declare the streams");
+  await shows(page, "#notices", /declared already/);
+  await page.getByRole("checkbox", { name: "more.csv" }).uncheck();
+  await shows(page, "#run-state", /^1 event · 1 match$/);
+});
+
 test("with no file, the example's test is downloaded, and holds its program", async (t) => {
   const { page, folder } = await openStudio(t);
   await press(page, "Start from an example");

@@ -20,7 +20,7 @@ test("100,000 events are shown, and a rule with billions of matches over them is
 });
 
 test("a run that passes its memory or its time is ended, and the next one works", async (t) => {
-  const program = "CREATE QUERY q SELECT a.v FROM s a, s b, s c, s d PATTERN a & b & c & d WITHIN 1";
+  const program = "CREATE QUERY q SELECT * FROM s a, s b, s c, s d PATTERN a & b & c & d WITHIN 1";
   const files = { "r.epl": program, "s.csv": events(2000, () => 5) };
   const large = await openStudio(t, { files, words: ["r.epl", "-i", "s.csv", "--run-memory", "80MiB"] });
   await shows(large.page, "#details", /The run was stopped: it needed more than 80\.0 MiB of memory/);

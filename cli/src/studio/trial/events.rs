@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use epl_connectors::{Decoded, Files, Inputs, ReadOptions};
+use epl_connectors::{Decoded, Files, Inputs, ReadOptions, SourceReport};
 use serde::Serialize;
 use timely_epl::plan::{EVERY_FIELD, Field, Stream};
 use timely_epl::time::Micros;
 use timely_epl::{Limit, Plan, Source, Type, Value};
 
-use super::{EventId, Message, Trial, draft_options, event_id, shown};
+use super::{EventId, Input, Message, Trial, draft_options, event_id, shown};
 
 /// The page holds them all.
 const MOST_EVENTS: u64 = 500_000;
@@ -21,8 +21,6 @@ pub(super) struct Sample {
     /// It changes when the events may have.
     key: String,
     sources: Vec<Origin>,
-    /// The `CREATE STREAM` statements that fit it.
-    schema: String,
     /// The seconds by which `--timezone` is ahead of UTC at the last event.
     zone_offset: i32,
     lanes: Vec<Lane>,
@@ -108,40 +106,50 @@ impl Event {
 }
 
 impl Trial {
-    /// Sends the events, unless they are those of `known`. A program with errors counts as an empty one.
+    /// Sends the events, unless they are those of `known`.
     pub(super) fn send_events(&mut self, text: &str, known: &str) -> Result<()> {
-        let program = timely_epl::compile_with(vec![Source::new("program", text)], &draft_options(&self.job));
-        let mut plan = program.map_or_else(|_| Plan::default(), |program| Plan::clone(&program.plan));
-        let key = self.key(&plan)?;
+        let draft = self.draft(text);
+        let key = self.key(&draft)?;
         if key == known {
             return self.send(&Message::Events(None));
         }
-        let longest_row = self.job.limits().get(Limit::LineLength);
-        let options = ReadOptions { longest_row, ..self.job.reading.options(&self.console)? };
-        // What keeps a schema from being found will be reported when the events are read.
-        let schemas = self.job.inputs.iter().filter_map(|input| epl_connectors::infer_schema(input, &options).ok());
-        let schemas: Vec<String> = schemas.collect();
-        schemas.iter().for_each(|schema| add_other_streams(&mut plan, schema));
-        for stream in plan.streams.iter_mut().filter(|stream| stream.input.is_some()) {
-            // An event that the program rejects is still shown.
-            stream
-                .fields
-                .iter_mut()
-                .for_each(|field| (field.ty, field.is_timestamp, field.usage) = (Type::Text, false, None));
-            read_whole(stream);
-        }
-        let (plan, zone) = (Arc::new(plan), options.zone.clone());
-        let inputs = Inputs::open(&self.job.inputs, &plan, options, None)?;
-        let origin = |(input, report): (&super::Input, epl_connectors::SourceReport)| Origin {
-            name: input.name.clone(),
-            notes: report.notes,
-        };
+        let (plan, inputs) = self.open_whole(draft)?;
+        let origin = |(input, report): (&Input, SourceReport)| Origin { name: input.name.clone(), notes: report.notes };
         let sources = self.inputs.iter().zip(inputs.describe()).map(origin).collect();
         let (events, latest) = read(inputs, &plan)?;
         let last = latest.and_then(|time| jiff::Timestamp::from_microsecond(time).ok());
-        let zone_offset = zone.to_offset(last.unwrap_or_default()).seconds();
-        let sample = Sample { key, sources, schema: schemas.concat(), zone_offset, lanes: lanes(events, &plan) };
-        self.send(&Message::Events(Some(sample)))
+        let zone_offset = self.read_options()?.zone.to_offset(last.unwrap_or_default()).seconds();
+        self.send(&Message::Events(Some(Sample { key, sources, zone_offset, lanes: lanes(events, &plan) })))
+    }
+
+    /// The plan of a program whose data has not been seen. One with errors counts as an empty one.
+    pub(super) fn draft(&self, text: &str) -> Plan {
+        let program = timely_epl::compile_with(vec![Source::new("program", text)], &draft_options(&self.job));
+        program.map_or_else(|_| Plan::default(), |program| Plan::clone(&program.plan))
+    }
+
+    pub(super) fn read_options(&self) -> Result<ReadOptions> {
+        let longest_row = self.job.limits().get(Limit::LineLength);
+        Ok(ReadOptions { longest_row, ..self.job.reading.options(&self.console)? })
+    }
+
+    /// The inputs, and `plan` changed so that it reads all their streams and fields.
+    pub(super) fn open_whole(&self, mut plan: Plan) -> Result<(Arc<Plan>, Inputs)> {
+        let options = self.read_options()?;
+        // What keeps a schema from being found will be reported when the events are read.
+        for schema in self.job.inputs.iter().filter_map(|input| epl_connectors::infer_schema(input, &options).ok()) {
+            add_other_streams(&mut plan, &schema);
+        }
+        for stream in plan.streams.iter_mut().filter(|stream| stream.input.is_some()) {
+            stream.fields.retain(|field| field.name != EVERY_FIELD);
+            // Any value can be read as text, so an event that the program rejects is still shown.
+            for field in &mut stream.fields {
+                (field.ty, field.is_timestamp, field.usage) = (Type::Text, false, None);
+            }
+            read_whole(stream);
+        }
+        let inputs = Inputs::open(&self.job.inputs, &plan, options, None)?;
+        Ok((Arc::new(plan), inputs))
     }
 
     /// A digest of the files, and of all in `plan` that bears on the stream and the time of a row.

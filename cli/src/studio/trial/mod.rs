@@ -7,6 +7,7 @@
 
 mod allowance;
 mod case;
+mod declarations;
 mod events;
 mod process;
 mod rows;
@@ -47,6 +48,8 @@ enum Task {
     Run { known_events: String },
     /// Why these queries miss, or miss one event.
     Explain { queries: Vec<String>, event: Option<EventId> },
+    /// The `CREATE STREAM` statements that the program lacks.
+    Declare,
     /// A test that runs this file beside it, or else holds the program. It must give so many rows.
     Record { name: String, file: Option<String>, rows: usize },
 }
@@ -95,6 +98,7 @@ enum Message {
     Rejected(Vec<rows::Rejected>),
     Notes(Vec<String>),
     Report(serde_json::Value),
+    Declarations(String),
     Test(String),
     /// It has passed a limit. What it has sent is right, but not all.
     Stopped(String),
@@ -154,6 +158,7 @@ pub(super) fn perform(mut job: Job, allowance: Allowance, output: Box<dyn Write 
     let outcome = match order.task {
         Task::Run { known_events } => trial.send_events(&order.program, &known_events).and_then(|()| trial.send_rows()),
         Task::Explain { queries, event } => trial.explain(&order.program, &queries, event),
+        Task::Declare => trial.send_declarations(&order.program),
         Task::Record { name, file, rows } => trial.record(&order.program, (&name, file.as_deref()), rows),
     };
     if let Err(error) = outcome {

@@ -8,7 +8,7 @@ use super::investigation::WHOLE_RUN;
 use super::recording::Variation;
 use super::report::{Admission, Funnel, Step, rows_text};
 use super::sighting::{Evidence, Line, Reader};
-use super::verdict::values_text;
+use super::wording::values_text;
 
 pub(super) struct Screened {
     pub funnel: Funnel,

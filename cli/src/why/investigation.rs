@@ -4,20 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use epl_compiler::relax::{Clause, Obstacle, PROBE, Sample, Subject, Trial};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use timely_epl::data::Position;
 use timely_epl::time::Micros;
 use timely_epl::{Notice, Until};
 
+use super::findings::{Kept, Known, Misses, SHOWN};
 use super::funnel::{Screened, screen};
 use super::recording::{Cost, MOST_EVENTS, Recording, Replay, Variation};
 use super::report::{Cause, Focus, Funnel, Kind, Miss, Report, Tested, moment};
 use super::sighting::{Line, Reader, Sighting, Trace};
-use super::verdict::{Judge, Kept, REMOTE, Suspect};
+use super::verdict::{Judge, REMOTE, Suspect};
 use crate::summary::count;
 
-/// The misses that are kept for each cause.
-const SHOWN: usize = 3;
 /// The budget of the query itself, and of each count of an alias's events.
 pub(super) const WHOLE_RUN: Cost = Cost { rows: 2_000_000, work: 500_000_000, time: Duration::from_secs(60) };
 /// What a relaxed query may cost beyond a few times what the query did.
@@ -55,7 +54,7 @@ impl Recording {
     fn explain_upstream(&self, query: &str, focus: Option<Line>, explained: &mut Vec<String>) -> Result<Report> {
         explained.push(query.into());
         let focus_time = focus.and_then(|line| self.time_of(line));
-        let sample = Sample { length: self.extent.1 - self.extent.0, focus: focus_time };
+        let sample = Sample { length: self.length(), focus: focus_time };
         let subject =
             self.inquiry.subject(query, sample).with_context(|| format!("the program has no query `{query}`"))?;
         let mut investigation = Investigation::new(self, &subject, query, focus);
@@ -74,40 +73,6 @@ impl Recording {
         }
         Ok(report)
     }
-}
-
-/// The matches that need no further explanation: the rows, and those that an earlier probe has accounted for.
-#[derive(Default)]
-struct Known {
-    identities: HashSet<u64>,
-    casts: HashSet<u64>,
-    /// The input rows that are in a match.
-    lines: HashSet<Line>,
-    /// By partition and in order, the rows that `BATCHMODE` has kept.
-    kept: HashMap<String, Vec<Kept>>,
-    /// If not all the matches could be listed, the time from which some are missing.
-    cut_at: Option<Micros>,
-}
-
-impl Known {
-    /// The kept row that `sighting` overlaps.
-    fn hider(&self, sighting: &Sighting) -> Option<&Kept> {
-        let kept = self.kept.get(&sighting.partition.to_string())?;
-        let after = kept.partition_point(|row| row.end <= sighting.start);
-        let overlapping = kept.get(after).filter(|row| (row.end, row.start) <= (sighting.end, sighting.end));
-        overlapping.or_else(|| kept[..after].last().filter(|row| row.end == sighting.start))
-    }
-}
-
-/// The misses of one suspect.
-#[derive(Default)]
-struct Misses {
-    identities: HashSet<u64>,
-    nearest: Vec<(f64, Miss)>,
-    /// Whether one of them would be enough of an answer, so that a wider search is not worth its cost.
-    is_telling: bool,
-    has_evidence: bool,
-    is_partial: bool,
 }
 
 /// What a probe's rows are used for.
@@ -198,11 +163,7 @@ impl<'a> Investigation<'a> {
             suspect.into_iter().for_each(|suspect| self.add_cause(suspect, std::mem::take(&mut misses)));
             (self.matches, self.known.kept) = (rows, kept);
             self.known.cut_at = self.known.cut_at.into_iter().chain(replay.cut_at).min();
-            let tallies = replay
-                .notices
-                .iter()
-                .filter_map(|notice| if let Notice::Tally(tally) = notice { Some(tally) } else { None });
-            self.pending_until = tallies.filter_map(|tally| tally.pending_until).max();
+            self.pending_until = replay.pending_until();
             if at + 1 == levels.len() {
                 let Cost { rows, work, time } = replay.cost;
                 let rows = 2 * rows + self.recording.events as u64 + MARGIN.rows;
@@ -244,23 +205,31 @@ impl<'a> Investigation<'a> {
         Ok(())
     }
 
-    /// Tries the query as it is, on a run that goes on longer, begins earlier, or has the late rows.
+    /// Tries the query as it is, on a run that has the late rows, begins earlier, or goes on longer.
     fn try_the_run_itself(&mut self) {
         let (recording, same) = (self.recording, Variation::default());
-        let until = self.pending_until.filter(|_| !recording.is_cut).map(Until::Time);
-        let outset = self.subject.open_start.map(|within| recording.extent.0 - within);
+        let plain = self.subject.levels.last().expect("the query itself is one");
         let has_late_rows = recording.bad_rows.values().any(|row| row.lateness.is_some());
+        let outset = self.subject.open_start.map(|within| recording.extent.0 - within);
         let variations = [
             has_late_rows.then_some((Suspect::Lateness, Variation { admits_late_rows: true, ..same })),
-            until.map(|_| (Suspect::End, Variation { until, ..same })),
             outset.map(|_| (Suspect::Outset, Variation { outset, ..same })),
         ];
-        let plain = self.subject.levels.last().expect("the query itself is one");
         for (suspect, variation) in variations.into_iter().flatten() {
             let mut misses = Misses::default();
             self.try_suspect(plain, variation, (suspect, Use::Settled), &mut misses);
             self.add_cause(suspect, misses);
         }
+        // In a cascade, what one timeout gives may start another.
+        let (mut misses, mut pending) = (Misses::default(), self.pending_until.filter(|_| !recording.is_cut));
+        for _ in 0..MOST_UPSTREAM {
+            let Some(time) = pending.filter(|_| misses.nearest.is_empty()) else { break };
+            let longer = Variation { until: Some(Until::Time(time)), ..same };
+            pending = self
+                .try_suspect(plain, longer, (Suspect::End, Use::Settled), &mut misses)
+                .and_then(|replay| replay.pending_until());
+        }
+        self.add_cause(Suspect::End, misses);
     }
 
     fn try_clauses(&mut self) {
@@ -272,7 +241,9 @@ impl<'a> Investigation<'a> {
                 // A wider open end needs the clock to run on for as much longer.
                 let until = match (obstacle, self.recording.until) {
                     (_, Until::Time(_)) => None,
-                    (&Obstacle::Within { wider, .. }, _) if self.subject.has_open_end => Some(Until::After(wider)),
+                    (&Obstacle::Within { wider, .. }, _) if self.subject.has_open_end => {
+                        Some(Until::After(self.recording.last_time() - self.recording.extent.1 + wider))
+                    }
                     _ => None,
                 };
                 let used = if matches!(obstacle, Obstacle::Tie(_)) { Use::Settled } else { Use::Misses };
@@ -291,7 +262,7 @@ impl<'a> Investigation<'a> {
                 && self.step_of(clause).is_none()
             {
                 let (stopped, is_partial) = (misses.identities.len() as u64, misses.is_partial);
-                // A condition that picks the events of a list, or that has no evidence, may have stopped more than was seen.
+                // One that picks the events of a list, or has no evidence, may have stopped more than was seen.
                 let picks_list = self
                     .subject
                     .roles
@@ -316,23 +287,25 @@ impl<'a> Investigation<'a> {
         self.report.aliases.iter().find_map(|funnel| Some((funnel, place(funnel)?)))
     }
 
-    fn try_suspect(&mut self, trial: &Trial, variation: Variation, role: (Suspect<'a>, Use), misses: &mut Misses) {
-        let title = role.0.heading().1;
-        match self.play(trial, variation, (Some(role.0), role.1), misses, drop) {
-            Ok(Replay { cut_at: Some(time), .. })
-                if !misses.is_telling && self.known.cut_at.is_none_or(|known| time < known) =>
-            {
+    /// As [`Self::play`], but what goes wrong is only noted.
+    fn try_suspect(
+        &mut self,
+        trial: &Trial,
+        variation: Variation,
+        (suspect, used): (Suspect<'a>, Use),
+        misses: &mut Misses,
+    ) -> Option<Replay> {
+        let (title, replay) = (suspect.heading().1, self.play(trial, variation, (Some(suspect), used), misses, drop));
+        let is_news = |&time: &Micros| !misses.is_telling && self.known.cut_at.is_none_or(|known| time < known);
+        self.report.notes.extend(match &replay {
+            Ok(replay) => replay.cut_at.filter(is_news).map(|time| {
                 let time = moment(time.max(self.recording.extent.0));
-                self.report
-                    .notes
-                    .push(format!("without {title} there is too much to try, so that was stopped at {time}"));
-            }
-            Ok(_) => {}
-            Err(_) => {
-                misses.is_partial = true;
-                self.report.notes.push(format!("{title} was not tried, since the query cannot be compiled without it"));
-            }
-        }
+                format!("without {title} there is too much to try, so that was stopped at {time}")
+            }),
+            Err(_) => Some(format!("{title} was not tried, since the query cannot be compiled without it")),
+        });
+        misses.is_partial |= replay.is_err();
+        replay.ok()
     }
 
     /// Runs a probe. Its rows that are to be blamed on the suspect go to `misses`, and `then` gets them all.
@@ -403,16 +376,5 @@ impl<'a> Investigation<'a> {
         let has_better = has_matched || self.causes.first().is_some_and(|cause| cause.0 < REMOTE);
         let ranked = |(distance, cause)| Cause { is_remote: has_better && distance >= REMOTE, ..cause };
         Report { causes: self.causes.into_iter().map(ranked).collect(), ..self.report }
-    }
-}
-
-impl Misses {
-    /// Counts a miss, and describes it if it is among the nearest. Of equals, the earlier is kept.
-    fn add(&mut self, identity: u64, distance: f64, describe: impl FnOnce() -> Miss) {
-        let at = self.nearest.partition_point(|miss| miss.0 <= distance);
-        if self.identities.insert(identity) && at < SHOWN {
-            self.nearest.insert(at, (distance, describe()));
-            self.nearest.truncate(SHOWN);
-        }
     }
 }

@@ -1,15 +1,18 @@
 //! `epl run --why`: what stopped a query from matching.
 //!
 //! `recording` holds the input, and plays it to any plan. The compiler makes [probes](epl_compiler::relax), which are
-//! copies of the query with one clause relaxed. `investigation` runs them, `sighting` reads their rows, `verdict` says
-//! whether a row is a near miss and how near, `funnel` counts what each alias lets through, and `report` is the result.
+//! copies of the query with one clause relaxed. `investigation` runs them and keeps its `findings`. `sighting` reads a
+//! probe's row, `verdict` says whether it is a near miss and how near, and `wording` describes it. `funnel` counts what
+//! each alias lets through, and `report` is the result.
 
+mod findings;
 mod funnel;
 mod investigation;
 mod recording;
 mod report;
 mod sighting;
 mod verdict;
+mod wording;
 
 use std::io::Write;
 

@@ -93,6 +93,14 @@ pub(super) struct Replay {
     pub notices: Vec<Notice>,
 }
 
+impl Replay {
+    /// The time by which all the timeouts and windows that it has left would be settled.
+    pub fn pending_until(&self) -> Option<Micros> {
+        let due = |notice: &Notice| if let Notice::Tally(tally) = notice { tally.pending_until } else { None };
+        self.notices.iter().filter_map(due).max()
+    }
+}
+
 impl Recording {
     /// Reads `inputs` for the program that `options` has compiled.
     pub fn read(sources: Vec<Source>, options: &Options, inputs: Inputs, until: Until) -> Result<Self> {
@@ -165,9 +173,7 @@ impl Recording {
 
     fn finish(&mut self) {
         self.reels.sort_by_key(|reel| reel.least);
-        let is_table = |reel: &Reel| reel.stream.is_some_and(|stream| self.plan.streams[stream].is_table());
-        let timed = self.reels.iter().filter(|reel| !reel.is_late && !is_table(reel));
-        let mut times: Vec<Micros> = timed.flat_map(|reel| reel.places.end_times()).copied().collect();
+        let mut times: Vec<Micros> = self.timed_reels().flat_map(|reel| reel.places.end_times()).copied().collect();
         times.sort_unstable();
         let Some((&first, &last)) = times.first().zip(times.last()) else { return };
         let even = (1..EVEN_STEPS).map(|step| first + (last - first) / EVEN_STEPS * step);
@@ -175,6 +181,26 @@ impl Recording {
         self.steps.sort_unstable();
         self.steps.dedup();
         self.extent = (first, last);
+    }
+
+    /// The time from the earliest start of an event to the latest end.
+    pub(super) fn length(&self) -> Micros {
+        self.extent.1
+            - self.timed_reels().flat_map(|reel| &reel.starts).fold(self.extent.0, |least, &start| least.min(start))
+    }
+
+    fn timed_reels(&self) -> impl Iterator<Item = &Reel> {
+        let is_table = |reel: &Reel| reel.stream.is_some_and(|stream| self.plan.streams[stream].is_table());
+        self.reels.iter().filter(move |reel| !reel.is_late && !is_table(reel))
+    }
+
+    /// Where the run's own clock has stopped.
+    pub(super) fn last_time(&self) -> Micros {
+        match self.until {
+            Until::LastEvent => self.extent.1,
+            Until::After(wait) => self.extent.1 + wait,
+            Until::Time(time) => time,
+        }
     }
 
     /// The end of the event on `line`, if a query reads it.

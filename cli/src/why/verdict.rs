@@ -6,10 +6,9 @@
 use epl_compiler::nearest_name;
 use epl_compiler::relax::{Comparing, Obstacle, Operand, Role, Subject, Trial};
 use timely_epl::Value;
-use timely_epl::time::{Micros, format_duration};
+use timely_epl::time::Micros;
 
 use super::Recording;
-use super::report::{Kind, Miss, moment, rows_text};
 use super::sighting::{Line, Sighting, Trace};
 
 /// From this distance on, a miss is remote.
@@ -28,13 +27,6 @@ pub(super) enum Suspect<'a> {
     Outset,
 }
 
-/// A row that `BATCHMODE` has kept.
-pub(super) struct Kept {
-    pub start: Micros,
-    pub end: Micros,
-    pub lines: Vec<Line>,
-}
-
 pub(super) struct Judge<'a> {
     pub recording: &'a Recording,
     pub subject: &'a Subject,
@@ -43,70 +35,32 @@ pub(super) struct Judge<'a> {
     pub stops_all: bool,
 }
 
-/// Such as `a.amount is 480 and b.limit is 500`.
-pub(super) fn values_text<'a>(values: impl IntoIterator<Item = (&'a Operand, &'a Value)>) -> String {
-    let mut parts: Vec<String> = Vec::new();
-    for (label, value) in values.into_iter().filter_map(|(operand, value)| Some((operand.text.as_ref()?, value))) {
-        let part = format!("{label} is {}", value.quoted());
-        parts.extend((!parts.contains(&part)).then_some(part));
-    }
-    parts.join(" and ")
-}
-
 fn share(a: f64, b: f64) -> f64 {
     FURTHEST_AMOUNT * ((a - b).abs() / a.abs().max(b.abs()).max(f64::MIN_POSITIVE)).min(1.0)
 }
 
 /// Whether the first value differs from another, although they look the same to a person.
-fn has_look_alike(values: &[(&Operand, &Value)]) -> bool {
+pub(super) fn has_look_alike(values: &[(&Operand, &Value)]) -> bool {
     let look = |value: &Value| value.to_text().trim().to_lowercase();
     let Some(((_, first), others)) = values.split_first() else { return false };
     others.iter().any(|(_, other)| !first.equals(other) && look(first) == look(other))
 }
 
-fn has_null(values: &[(&Operand, &Value)]) -> bool {
+pub(super) fn has_null(values: &[(&Operand, &Value)]) -> bool {
     values.iter().any(|value| value.1.is_null())
 }
 
-/// A duration as an option takes it.
-fn option_text(duration: Micros) -> String {
-    format_duration(duration).replace(' ', "")
-}
-
-fn values(sighting: &Sighting) -> &[Value] {
+pub(super) fn values(sighting: &Sighting) -> &[Value] {
     sighting.evidence.as_ref().map_or(&[], |evidence| &evidence.values)
 }
 
-impl Suspect<'_> {
-    pub fn heading(self) -> (Kind, String) {
-        let (trial, obstacle) = match self {
-            Suspect::Clause(trial, obstacle) => (trial, obstacle),
-            Suspect::Lateness => return (Kind::Lateness, "lateness".into()),
-            Suspect::End => return (Kind::Clock, "the end of the input".into()),
-            Suspect::Outset => return (Kind::Clock, "the start of the input".into()),
-        };
-        let text = trial.clause.as_ref().map_or("", |clause| &clause.text);
-        match obstacle {
-            Obstacle::Condition(_) => (Kind::Condition, format!("the condition {text}")),
-            Obstacle::Within { name, .. } => (Kind::Within, name.replace("{}", text)),
-            Obstacle::Negation => (Kind::Negation, format!("the negated event in {text}")),
-            Obstacle::Tie(_) => (Kind::Tie, "a tie in time".into()),
-            Obstacle::Batchmode => (Kind::Batchmode, "BATCHMODE".into()),
-            Obstacle::Throttle => (Kind::Throttle, "THROTTLE".into()),
-            Obstacle::Count(_) => (Kind::Count, format!("the length of the list in {text}")),
-            Obstacle::Order => (Kind::Order, format!("the order of {text}")),
-            Obstacle::Operator(..) => (Kind::Operator, format!("the operator {text}")),
-        }
-    }
-}
-
 impl Judge<'_> {
-    fn roles<'s>(&'s self, sighting: &'s Sighting) -> impl Iterator<Item = (&'s Role, &'s Trace)> + Clone {
+    pub fn roles<'s>(&'s self, sighting: &'s Sighting) -> impl Iterator<Item = (&'s Role, &'s Trace)> + Clone {
         self.subject.roles.iter().zip(&sighting.roles).filter_map(|(role, trace)| Some((role, trace.as_ref()?)))
     }
 
     /// The first two roles, in the order of the pattern, whose events pass `test`.
-    fn pair<'s>(&'s self, sighting: &'s Sighting, test: fn(&Trace, &Trace) -> bool) -> Option<[&'s str; 2]> {
+    pub fn pair<'s>(&'s self, sighting: &'s Sighting, test: fn(&Trace, &Trace) -> bool) -> Option<[&'s str; 2]> {
         let roles = self.roles(sighting);
         roles.clone().enumerate().find_map(|(at, earlier)| {
             let later = roles.clone().skip(at + 1).find(|later| test(earlier.1, later.1))?;
@@ -115,7 +69,7 @@ impl Judge<'_> {
     }
 
     /// How long a limit on time would have to be, where the row tells.
-    fn needed_time(&self, sighting: &Sighting, limit: Micros) -> Option<Micros> {
+    pub fn needed_time(&self, sighting: &Sighting, limit: Micros) -> Option<Micros> {
         if let [Value::Int(waited)] = values(sighting) {
             return Some(waited * timely_epl::time::MILLISECOND);
         }
@@ -123,7 +77,7 @@ impl Judge<'_> {
         Some(sighting.end - sighting.start).filter(|&span| is_closed && span > limit)
     }
 
-    fn late_rows<'s>(&'s self, sighting: &'s Sighting) -> impl Iterator<Item = (Line, Micros)> + Clone {
+    pub fn late_rows<'s>(&'s self, sighting: &'s Sighting) -> impl Iterator<Item = (Line, Micros)> + Clone {
         sighting.lines.iter().filter_map(|line| Some((*line, self.recording.bad_rows.get(line)?.lateness?)))
     }
 
@@ -137,6 +91,10 @@ impl Judge<'_> {
         };
         Some(match *obstacle {
             Obstacle::Condition(comparing) => self.condition_distance(comparing, &self.operands(trial, sighting))?,
+            // For a wider open end the clock has run on, and may have made events that the run never had.
+            Obstacle::Within { .. } if self.roles(sighting).any(|role| role.1.end > self.recording.last_time()) => {
+                return None;
+            }
             Obstacle::Within { limit, wider, .. } => {
                 // Two ticks that are further apart are just another window.
                 let is_window = self.is_window(sighting);
@@ -167,7 +125,7 @@ impl Judge<'_> {
     }
 
     /// The values in the evidence, without those of the aliases of other branches.
-    fn operands<'s>(&self, trial: &'s Trial, sighting: &'s Sighting) -> Vec<(&'s Operand, &'s Value)> {
+    pub fn operands<'s>(&self, trial: &'s Trial, sighting: &'s Sighting) -> Vec<(&'s Operand, &'s Value)> {
         let absent =
             self.subject.roles.iter().zip(&sighting.roles).filter(|role| role.0.is_identity && role.1.is_none());
         let is_present = |operand: &Operand| !absent.clone().any(|role| operand.aliases.contains(&role.0.name));
@@ -191,165 +149,5 @@ impl Judge<'_> {
             Comparing::Otherwise => REMOTE,
         };
         Some(if self.stops_all { distance / 4.0 } else { distance })
-    }
-
-    fn rows(&self, lines: &[Line]) -> String {
-        let shown: Vec<_> = lines.iter().take(8).map(|&line| self.recording.sources.row(line)).collect();
-        rows_text(&shown, lines.len() - shown.len())
-    }
-
-    /// `hider` is the row that `BATCHMODE` kept instead.
-    pub fn miss(&self, sighting: &Sighting, hider: Option<&Kept>) -> Miss {
-        let sources = &self.recording.sources;
-        let mut events: Vec<_> = self.roles(sighting).map(|(role, trace)| sources.party(&role.name, trace)).collect();
-        let culprit = sighting.evidence.as_ref().and_then(|evidence| evidence.culprit.as_ref());
-        let mut named: foldhash::HashSet<Line> = self.roles(sighting).flat_map(|role| &role.1.lines).copied().collect();
-        if let (Some(culprit), Suspect::Clause(Trial { culprit: Some(alias), .. }, _)) = (culprit, self.suspect) {
-            let at = self
-                .roles(sighting)
-                .position(|(role, trace)| role.name == *alias && trace == culprit)
-                .unwrap_or_else(|| {
-                    events.push(sources.party(alias, culprit));
-                    events.len() - 1
-                });
-            events[at].is_culprit = true;
-            named.extend(&culprit.lines);
-        }
-        let lines: Vec<Line> = sighting.lines.iter().copied().filter(|&line| named.insert(line)).collect();
-        // Of the negated events, the first is enough.
-        let are_negated = culprit.is_some() && matches!(self.suspect, Suspect::Clause(_, Obstacle::Negation));
-        if !lines.is_empty() && !are_negated {
-            let alias = if events.is_empty() { "events" } else { "others" };
-            events.push(sources.party(alias, &Trace { lines, start: sighting.start, end: sighting.end }));
-        }
-        let (mut reason, cure) = self.reason(sighting, culprit, hider);
-        if let Value::List(keys) = &sighting.group {
-            reason += &format!(", in the group {}", keys.iter().map(Value::quoted).collect::<Vec<_>>().join(", "));
-        }
-        Miss { start: sighting.start, end: sighting.end, events, reason, cure }
-    }
-
-    /// What has stopped `sighting`, and the cure.
-    fn reason(&self, sighting: &Sighting, culprit: Option<&Trace>, hider: Option<&Kept>) -> (String, Option<String>) {
-        let (first, last) = self.recording.extent;
-        let (trial, obstacle) = match self.suspect {
-            Suspect::Clause(trial, obstacle) => (trial, obstacle),
-            Suspect::Lateness => return self.lateness(sighting),
-            Suspect::End => {
-                let until = if sighting.end > last {
-                    format!("+{}", option_text(sighting.end - last))
-                } else {
-                    moment(sighting.end)
-                };
-                return (
-                    format!("it is due at {}, after the clock has stopped", moment(sighting.end)),
-                    Some(format!("--until {until}")),
-                );
-            }
-            Suspect::Outset => {
-                let reason = format!(
-                    "it looks back to {}, but nothing is known before {}",
-                    moment(sighting.start),
-                    moment(first)
-                );
-                return (reason, Some("give input that begins earlier".into()));
-            }
-        };
-        let (alias, values) = (trial.culprit.as_deref().unwrap_or("an event"), values(sighting));
-        let operands = self.operands(trial, sighting);
-        let shown = values_text(operands.iter().copied());
-        let (reason, cure) = match *obstacle {
-            Obstacle::Condition(_) if shown.is_empty() => {
-                ("these match without it".into(), "loosen the condition".into())
-            }
-            Obstacle::Condition(_) => {
-                let cure = match &operands {
-                    values if has_look_alike(values) => {
-                        "the values differ only in case, spaces or type: use lower(), trim() or cast()"
-                    }
-                    values if has_null(values) => "null passes no comparison: check the field, or use coalesce()",
-                    _ => "loosen the condition",
-                };
-                (shown, cure.into())
-            }
-            Obstacle::Within { name, limit, wider } => {
-                let set_to = |time| name.replace("{}", &format_duration(time));
-                match self.needed_time(sighting, limit) {
-                    // An Esper guard has ended by the time that it names.
-                    Some(needed) if !values.is_empty() => {
-                        (format!("the wait was {}", format_duration(needed)), format!("more than {}", set_to(needed)))
-                    }
-                    Some(needed) => (format!("these span {}", format_duration(needed)), set_to(needed)),
-                    None => ("these match with more time".into(), format!("{} is enough", set_to(wider))),
-                }
-            }
-            Obstacle::Negation => {
-                let place = culprit
-                    .filter(|trace| !trace.lines.is_empty())
-                    .map(|trace| format!(" on {}", self.rows(&trace.lines)));
-                let reason = format!("{alias}{} came where none may", place.unwrap_or_default());
-                (reason, format!("if it should not count, narrow the conditions on {alias}"))
-            }
-            Obstacle::Tie(keyword) => {
-                let pair = self.pair(sighting, |earlier, later| earlier.end == later.start);
-                let same = pair.map_or("two events".into(), |[earlier, later]| format!("{earlier} and {later}"));
-                match keyword {
-                    "ORDERED" => (
-                        format!("{same} have the same time, so neither is before the other"),
-                        "ORDERED, which follows the order of the input".into(),
-                    ),
-                    _ => (
-                        format!("{same} have the same time, and are the other way round in the input"),
-                        format!("{keyword}, which takes ties in either order"),
-                    ),
-                }
-            }
-            Obstacle::Batchmode => {
-                let row = hider.map_or("a row that was kept".into(), |kept| {
-                    format!("the row of {}, which ends at {}", self.rows(&kept.lines), moment(kept.end))
-                });
-                let is_unrelated =
-                    hider.is_some_and(|kept| !kept.lines.iter().any(|line| sighting.lines.contains(line)));
-                let cure = match is_unrelated && sighting.partition.is_null() {
-                    true => "if they are of different keys, add PARTITION BY; or else take BATCHMODE out",
-                    false => "take BATCHMODE out, to let matches overlap",
-                };
-                (format!("it overlaps {row}"), cure.into())
-            }
-            Obstacle::Throttle => {
-                ("it came too soon after another row".into(), "a shorter THROTTLE, or a finer key".into())
-            }
-            Obstacle::Count(wanted) => {
-                let (found, wanted) = (
-                    values.first().cloned().unwrap_or_default(),
-                    wanted.map_or("at least 1".into(), |count| format!("exactly {count}")),
-                );
-                (
-                    format!("the list of {alias} has {found} of the events, and needs {wanted}"),
-                    "`^*`, with a condition on count()".into(),
-                )
-            }
-            Obstacle::Order => {
-                let [earlier, later] =
-                    self.pair(sighting, |earlier, later| later.start < earlier.end).unwrap_or_default();
-                (format!("{later} started before {earlier} ended"), "`&`, if they may come in any order".into())
-            }
-            Obstacle::Operator(fault, instead) if shown.is_empty() => (fault.into(), format!("use {instead}")),
-            Obstacle::Operator(fault, instead) => (format!("{fault}: {shown}"), format!("use {instead}")),
-        };
-        (reason, Some(cure))
-    }
-
-    fn lateness(&self, sighting: &Sighting) -> (String, Option<String>) {
-        let latest = self.late_rows(sighting).max_by_key(|late| late.1);
-        let of_all = || self.recording.bad_rows.values().filter_map(|row| row.lateness).max();
-        let reason = latest.map_or("these match once the late rows are used".into(), |(line, behind)| {
-            format!(
-                "{} came {} behind an earlier row, and was left out as late",
-                self.rows(&[line]),
-                format_duration(behind)
-            )
-        });
-        (reason, latest.map(|late| late.1).or_else(of_all).map(|needed| format!("--lateness {}", option_text(needed))))
     }
 }

@@ -96,7 +96,11 @@ fn removal_flag(query: &Query) -> Option<Field> {
 }
 
 /// Which queries and which streams the printed rows depend on.
-fn liveness(queries: &[Query], catalog: &Catalog, is_printed: impl Fn(&Query) -> bool) -> (Vec<bool>, Vec<bool>) {
+pub(crate) fn liveness(
+    queries: &[Query],
+    catalog: &Catalog,
+    is_printed: impl Fn(&Query) -> bool,
+) -> (Vec<bool>, Vec<bool>) {
     let mut writers = vec![Vec::new(); catalog.streams.len()];
     for (id, query) in queries.iter().enumerate() {
         query.inserts.iter().for_each(|(insert, _)| writers[insert.stream].push(id));

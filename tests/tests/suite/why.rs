@@ -1,6 +1,7 @@
 //! `epl run --why` names the clause that has stopped a match, and no other.
 
 use epl_cli::Status;
+use epl_tests::model::{random_case, seeds};
 use epl_tests::{Case, Sandbox, json_lines};
 
 const LOGINS: &str = "\
@@ -105,6 +106,11 @@ fn names_within() {
     why(&RETRY.replace("1 min", "20 sec"), LOGINS).blames(&["WITHIN 20 sec"]).says("cure: WITHIN 30 sec");
     why(&RETRY.replace("1 min", "60"), LOGINS).blames(&["WITHIN 60"]).says("b  e.csv:5 at 30s");
     // Such a query is planned away, and its own plan reads no field.
+    let lengthy = "_start_time_,_end_time_,user,result,tries\n0,5,ann,failed,3\n10,20,ann,ok,1\n";
+    why(&RETRY.replace("1 min", "0"), lengthy).blames(&["WITHIN 0"]).says("cure: WITHIN 20 ms");
+    let upstream =
+        RETRY.replace("1 min", "0").replace("QUERY q", "QUERY p") + "; CREATE QUERY q SELECT * FROM p PATTERN p";
+    why(&upstream, LOGINS).blames(&["WITHIN 0"]);
     why(&RETRY.replace("1 min", "0"), LOGINS).blames(&["WITHIN 0"]).says("cure: WITHIN 30 sec");
 }
 
@@ -159,6 +165,9 @@ fn names_the_ends_of_the_input() {
     };
     why(&open("a;!x"), LOGINS).blames(&["the end of the input"]).says("cure: --until +30sec");
     why_with(&open("a;!x"), LOGINS, "--until +30sec").says("q: 1 row");
+    let chain = "CREATE QUERY placed SELECT a.user FROM logins a PATTERN a WHERE a.user = 'cy' INTO due DELAY 30 sec;
+        CREATE QUERY q SELECT d.user FROM due d, logins k PATTERN d;k^* WITHIN 1 min";
+    why(chain, LOGINS).blames(&["the end of the input"]).says("cure: --until +70sec");
     why(&open("!x;a"), LOGINS).blames(&["the start of the input"]);
 }
 
@@ -266,14 +275,21 @@ fn leaves_out_the_values_of_another_branch() {
 }
 
 #[test]
-fn every_clause_of_the_conformance_cases_can_be_relaxed() {
-    for case in Case::all().iter().step_by(12) {
+fn every_clause_of_the_conformance_cases_and_of_random_programs_can_be_relaxed() {
+    let mut faults = Vec::new();
+    for case in Case::all().into_iter().step_by(20).chain(seeds(40).filter_map(random_case)) {
         let Some(query) = case.expect.last().and_then(|row| row["_query_"].as_str()) else { continue };
         let sandbox = Sandbox::with(&[("p.epl", &case.program), ("e.jsonl", &json_lines(&case.events))]);
         let until = case.until.map(|until| format!("--until {until}")).unwrap_or_default();
         let finished = sandbox.epl(&format!("run @p.epl -i @e.jsonl --why {query} {until}")).exits(Status::Success);
         let rows = case.expect.iter().filter(|row| row["_query_"] == query).count();
-        let report = Report::of(&finished.stdout).0;
-        assert!(report.starts_with(&format!("{query}: {rows} row")), "{}: {report}", case.name);
+        let report = finished.stdout;
+        if !report.starts_with(&format!("{query}: {rows} row"))
+            || report.contains("was not tried")
+            || report.contains("an error")
+        {
+            faults.push(format!("{}:\n{}\n{report}", case.name, case.program));
+        }
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }

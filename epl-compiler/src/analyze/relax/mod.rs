@@ -198,8 +198,13 @@ pub struct Inquiry {
 impl Inquiry {
     /// Parses and checks a program. Its plans will have lineage.
     pub fn new(mut sources: Vec<Source>, options: &Options) -> Result<Self, Diagnostics> {
-        let (mut options, mut problems) = (Options { lineage: true, ..options.clone() }, Vec::new());
-        // A probe may read a field that the program's own plan leaves out, and whose type nobody has looked for.
+        let (mut options, mut problems) =
+            (Options { lineage: true, assumes_intervals: true, ..options.clone() }, Vec::new());
+        // A probe may read a stream or a field that the program's own plan leaves out, and that nobody has looked at.
+        let own = crate::compile_with(sources.clone(), &options)?.plan;
+        for (_, stream, _) in own.inputs().filter(|input| input.1.readers.is_empty()) {
+            options.observed.remove(&stream.name);
+        }
         for data in options.observed.values_mut() {
             data.names.iter().flatten().for_each(|name| _ = data.types.entry(name.clone()).or_insert(Type::Any));
         }
@@ -231,9 +236,11 @@ impl Inquiry {
     /// A plan whose inputs have every field that a probe can read. That of a query which can never match has none.
     pub fn reading_plan(&self) -> Result<Arc<Plan>, Diagnostics> {
         let mut options = self.options.clone();
-        let is_wanted = |name: &String| self.options.only.as_ref().is_none_or(|only| only.contains(name));
-        let readers = self.queries().filter(|(_, checked)| is_wanted(&checked.name.text));
-        let readers = readers.flat_map(|(statement, _)| sodsql::readers(statement)).enumerate();
+        let is_printed =
+            |query: &super::Query| self.options.only.as_ref().is_none_or(|only| only.contains(&query.name.text));
+        let (is_live, _) = planner::liveness(&self.checked.queries, &self.checked.catalog, is_printed);
+        let live = self.queries().zip(is_live).filter(|query| query.1);
+        let readers = live.flat_map(|((statement, _), _)| sodsql::readers(statement)).enumerate();
         let named = readers.map(|(number, mut reader)| {
             let text = format!("{PROBE} {number}");
             options.only.iter_mut().for_each(|only| only.push(text.clone()));

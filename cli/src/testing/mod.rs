@@ -11,7 +11,7 @@ mod notation;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use walkdir::{DirEntry, WalkDir};
 
@@ -84,7 +84,10 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         .iter()
         .flat_map(|path| WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|entry| !is_foreign(entry)))
     {
-        let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
+        let entry = entry.map_err(|error| match (error.path(), error.io_error()) {
+            (Some(path), Some(cause)) => anyhow!("{}: {cause}", path.display()),
+            _ => anyhow!("{error}"),
+        })?;
         let path = entry.path().strip_prefix(".").unwrap_or(entry.path());
         let is_test =
             entry.depth() == 0 || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION));

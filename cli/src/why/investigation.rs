@@ -128,6 +128,10 @@ impl<'a> Investigation<'a> {
                 self.report.notes.extend(notes);
             }
             self.report.notes.extend(is_partial.then(|| format!("{alias} has too many events to count them all")));
+            if funnel.events == 0 && screening.is_input && !screening.is_negated {
+                let note = format!("`{0}` had no events; a file is given to it with --input {0}=FILE", funnel.stream);
+                self.report.notes.extend((!self.report.notes.contains(&note)).then_some(note));
+            }
             self.report.aliases.push(funnel);
             self.report.focus.iter_mut().zip(admission).for_each(|(focus, admission)| focus.verdicts.push(admission));
         }

@@ -245,7 +245,7 @@ impl Display for Report {
             remote.iter().try_for_each(|cause| writeln!(f, "  {}", cause.heading()))?;
         }
         if self.causes.is_empty() {
-            writeln!(f, "\nno near miss was found: no change to one clause gave another match")?;
+            writeln!(f, "\nno near miss was found: relaxing one clause at a time gave no further match")?;
         }
         if !self.notes.is_empty() {
             writeln!(f, "\nnote: {}", self.notes.join("\nnote: "))?;

@@ -95,6 +95,12 @@ fn names_a_condition() {
     why(RETRY, &LOGINS.replace("30000,ann", "30000,Ann"))
         .blames(&["the condition a.user = b.user"])
         .says("a.user is 'ann' and b.user is 'Ann'");
+    let linked = RETRY
+        .replace("b PATTERN a;b", "b, logins x PATTERN a;!x;b")
+        .replace("a.user = b.user", "a.user = x.user AND x.user = b.user");
+    why(&linked, &LOGINS.replace("30000,ann", "30000,Ann"))
+        .blames(&["the condition x.user = b.user"])
+        .says("a.user is 'ann' and b.user is 'Ann'");
     let partitioned = RETRY.replace("PATTERN", "PARTITION BY user PATTERN").replace("a.user = b.user AND", "");
     why(&partitioned, &LOGINS.replace("30000,ann", "30000,"))
         .blames(&["the condition PARTITION BY user"])
@@ -256,6 +262,16 @@ fn gives_up_on_a_relaxed_query_that_explodes() {
     let sandbox = Sandbox::with(&[("p.epl", RETRY), ("e.csv", &format!("time,user,result,tries\n{events}"))]);
     let report = Report::of(&sandbox.epl("run @p.epl -i @e.csv --why q").exits(Status::Success).stdout);
     report.says("a.user = b.user (p.epl:2) stopped at least").says("there is too much to try");
+}
+
+#[test]
+fn says_when_a_stream_has_had_no_event() {
+    why(
+        &RETRY.replace("logins b", "others b"),
+        r#"{"_stream_":"logins","time":0,"user":"ann","result":"ok","tries":1}"#,
+    )
+    .blames(&[])
+    .says("`others` had no events");
 }
 
 #[test]

@@ -25,7 +25,7 @@ use crate::plan::Plan;
 use crate::syntax::Outlines;
 use crate::syntax::ast::{Expr, Name, Statement};
 use crate::syntax::esper::ast::Item;
-use crate::time::{MILLISECOND, Micros};
+use crate::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND};
 use crate::{Limit, Options, Type, on_deep_stack, planner};
 
 /// The name of a probe.
@@ -140,6 +140,8 @@ pub struct Screening {
     pub alias: String,
     /// Its stream.
     pub stream: String,
+    /// Whether only the input feeds the stream.
+    pub is_input: bool,
     /// The queries that write the stream.
     pub writers: Vec<String>,
     /// Whether a match can do without its events.
@@ -181,7 +183,10 @@ pub struct Sample {
 impl Sample {
     /// The limits to try in place of `limit`. The narrow ones come first, since a wide one can have very many matches.
     fn wider_than(self, limit: Micros) -> impl Iterator<Item = Micros> {
-        let all = self.length.max(limit) + MILLISECOND;
+        // The widest takes in all the events, and is a round figure since messages show it.
+        let length = self.length.max(limit);
+        let unit = [DAY, HOUR, MINUTE, SECOND].into_iter().find(|&unit| unit <= length).unwrap_or(MILLISECOND);
+        let all = (length / unit + 1) * unit;
         [2, 16, 1024, Micros::MAX].into_iter().map(move |by| limit.max(1).saturating_mul(by).min(all)).dedup()
     }
 }
@@ -378,6 +383,7 @@ impl<'a> Setting<'a> {
             alias: event.name.text.clone(),
             stream: stream.text.clone(),
             writers: self.program.queries.iter().filter(writes).map(|query| query.name.text.clone()).collect(),
+            is_input: self.stream(stream).input.is_some() && !self.stream(stream).is_written,
             is_negated: false,
             tests: tests.iter().map(|test| (self.clause(test.span), self.operands(test))).collect(),
             trial: Trial {

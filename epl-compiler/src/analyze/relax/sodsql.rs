@@ -277,11 +277,28 @@ impl Relaxer<'_> {
         self.base.condition.iter().flat_map(terms::pieces).collect()
     }
 
+    /// `a.id = b.id`, if `piece` is `x.id = b.id` for a negated `x`, and one of the `earlier` is `a.id = x.id`.
+    fn implied_equality(&self, piece: &Expr, earlier: &[&Expr]) -> Option<Expr> {
+        let is_field_of = |side: &Expr, usage| {
+            side.as_path().and_then(|path| self.alias(&path[0].text)).is_some_and(|alias| alias.1 == usage)
+        };
+        let link = |piece: &Expr| {
+            let ExprKind::Apply(Operator::Compare(Comparison::Equal), sides) = &piece.kind else { return None };
+            let side = |usage| sides.iter().find(|side| is_field_of(side, usage));
+            Some((side(Usage::Negated)?.canonical(), side(Usage::Plain)?.clone()))
+        };
+        let (through, own) = link(piece)?;
+        let (_, other) = earlier.iter().filter_map(|piece| link(piece)).find(|link| link.0 == through)?;
+        Some(Expr::apply(Operator::Compare(Comparison::Equal), vec![other, own], piece.span))
+    }
+
     fn conditions(&self) -> Vec<Trial> {
         let pieces = self.pieces();
         let trial = |(at, &piece): (usize, &&Expr)| {
+            // Without a condition on a negated alias more events stand in the way, unless it ties plain ones together.
+            let implied = self.implied_equality(piece, &pieces[..at]);
+            let piece = implied.as_ref().unwrap_or(piece);
             let named = self.named(piece, false);
-            // Without a condition on a negated alias, more events would stand in the way.
             if named.iter().any(|alias| matches!(alias.1, Usage::Negated | Usage::Unclear)) {
                 return None;
             }

@@ -95,6 +95,14 @@ impl LiveMark {
     }
 }
 
+impl Bookmark {
+    /// If the source is live, what the wall clock read when it gave the last that has been read.
+    pub fn wall_clock(&self) -> Option<Micros> {
+        let Reached::Live(mark) = &self.reached else { return None };
+        Some(mark.totals.wall.max(mark.totals.next_stamp))
+    }
+}
+
 impl RowSet {
     /// Whether it has every row that is on `lines` and ends no later than `greatest`.
     pub fn covers(&self, lines: Range<u64>, greatest: Micros) -> bool {

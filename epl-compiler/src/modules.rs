@@ -24,6 +24,13 @@ pub(crate) fn drop_repeated_declarations(statements: &mut Vec<Statement>, outlin
 /// Names after its source each query that would be known by its place in the whole program, which others can change.
 pub(crate) fn name_queries(statements: &mut [Statement], sources: &[Source], outlines: &Outlines) {
     let (mut taken, mut counts) = (HashSet::new(), HashMap::<usize, usize>::new());
+    let given = |statement: &Statement| match statement {
+        Statement::Query(query) => query.name.clone(),
+        Statement::Esper(esper) => esper.name.clone(),
+        _ => None,
+    };
+    let given: HashSet<_> =
+        statements.iter().filter_map(given).map(|name| (outlines.given_source(name.span), name.text)).collect();
     for statement in statements {
         let (name, written, span) = match statement {
             Statement::Query(query) => (&mut query.name, query.into.first().map(|into| &into.stream), query.span),
@@ -38,10 +45,12 @@ pub(crate) fn name_queries(statements: &mut [Statement], sources: &[Source], out
             continue;
         }
         let source = outlines.given_source(span);
-        let text = match *counts.entry(source).and_modify(|count| *count += 1).or_insert(1) {
+        let mut names = std::iter::repeat_with(|| match *counts.entry(source).and_modify(|n| *n += 1).or_insert(1) {
             1 => sources[source].name.clone(),
             count => format!("{}.{count}", sources[source].name),
-        };
+        });
+        let is_free = |text: &String| !given.contains(&(source, text.clone()));
+        let text = names.find(is_free).expect("there is no end to the names");
         taken.insert(text.clone());
         *name = Some(Name { text, span });
     }
@@ -60,9 +69,10 @@ mod tests {
     #[test]
     fn a_query_with_no_name_takes_that_of_its_source() {
         let model = "<GraphModelData><SODSQLs>SELECT a.x FROM s a PATTERN a</SODSQLs></GraphModelData>";
-        let esper = "select x from s; insert into t select x from s; insert into t select x from u; select x from t;";
+        let esper = "select x from s; insert into t select x from s; insert into t select x from u; select x from t; \
+                     @name('esper.3') select x from t";
         let found = queries(&[("model", model), ("esper", esper)]).unwrap();
-        let expected = [("model", 0), ("esper", 1), ("t", 1), ("esper.2", 1), ("esper.3", 1)];
+        let expected = [("model", 0), ("esper", 1), ("t", 1), ("esper.2", 1), ("esper.4", 1), ("esper.3", 1)];
         assert_eq!(found, expected.map(|(name, source)| (name.to_owned(), source)));
     }
 

@@ -128,7 +128,7 @@ impl Engine {
     pub fn snapshot(&self) -> Option<Snapshot> {
         let counts = self.stages.iter().flat_map(Stage::save_counts).collect();
         let labels = self.labels.get_or_init(|| labels(&self.plan, &self.began).into()).clone();
-        Some(Snapshot { labels, share: Share { counts, ..self.share()? } })
+        Some(Snapshot::new(labels, Share { counts, ..self.share()? }))
     }
 
     fn share(&self) -> Option<Share> {

@@ -177,7 +177,8 @@ impl Checkpoint {
             let stop = time::format_time(ledger.latest_used);
             bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
         }
-        let (mut resume, changed) = fit(plan, snapshot, reset)?;
+        let present = ledger.sources.iter().filter_map(Bookmark::wall_clock).max();
+        let (mut resume, changed) = fit(plan, snapshot.taken_at(present.unwrap_or(time::LIMIT)), reset)?;
         files.changed_tables(&ledger.sources).into_iter().for_each(|table| resume.empty_table(table));
         let mut tables = resume.unfilled_tables();
         epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;

@@ -36,16 +36,16 @@ pub(super) fn items(body: &str) -> Result<Vec<Item<'_>>, serde_json::Error> {
     Ok(values.into_iter().map(item).collect())
 }
 
-/// A line for each item. Each object gets `label`, a field such as `"_stream_":"calls"`, in front of its own.
+/// A line for each item. Each object gets `label`, a field such as `"_stream_":"calls"`, after its own, which it overrides.
 pub(super) fn json_lines(items: &[Item<'_>], label: Option<&str>) -> Vec<u8> {
     let size = items.iter().map(|item| item.text.len() + label.map_or(0, str::len) + 2).sum();
     let mut lines = Vec::with_capacity(size);
     for Item { text, .. } in items {
         let start = lines.len();
-        match label.zip(text.strip_prefix('{')) {
+        match label.zip(text.strip_suffix('}')) {
             Some((label, rest)) => {
-                let comma = if rest.trim_start().starts_with('}') { "" } else { "," };
-                ["{", label, comma, rest].iter().for_each(|part| lines.extend_from_slice(part.as_bytes()));
+                let comma = if rest.trim_end().ends_with('{') { "" } else { "," };
+                [rest, comma, label, "}"].iter().for_each(|part| lines.extend_from_slice(part.as_bytes()));
             }
             None => lines.extend_from_slice(text.as_bytes()),
         }
@@ -68,7 +68,7 @@ mod tests {
 
     #[test]
     fn every_layout_gives_the_same_lines() {
-        let expected = "{\"s\":1,\"a\":[1,\"\\n\"]}\n{\"s\":1}\n";
+        let expected = "{\"a\":[1,\"\\n\"],\"s\":1}\n{\"s\":1}\n";
         for (body, lines) in [
             ("{\"a\":[1,\"\\n\"]}\n{}", [1, 2]),
             ("\r\n{\"a\":[1,\"\\n\"]}\r\n\r\n{ }\r\n", [2, 4]),
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_bad_line_spoils_no_other_but_a_bad_array_is_refused_whole() {
-        assert_eq!(read("{\"a\":\nwords\n{}"), (vec![1, 2, 3], "{\"s\":1,\"a\":\nwords\n{\"s\":1}\n".into()));
+        assert_eq!(read("{\"a\":\nwords\n{}"), (vec![1, 2, 3], "{\"a\":\nwords\n{\"s\":1}\n".into()));
         assert!(items("[{}, {]").is_err() && items("{\n\"a\": 1,\n}").is_err());
     }
 }

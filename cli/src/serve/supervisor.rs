@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, ensure};
 use crossbeam_channel::{Receiver, bounded};
 use epl_connectors::SourceSpec;
-use timely_epl::time::SECOND;
+use timely_epl::time::{self, SECOND};
 use timely_epl::{Limit, Plan, Resume};
 
 use super::ServeArgs;
@@ -105,9 +105,17 @@ fn turnover(before: &Plan, after: &Plan, resume: Option<&Resume>, fitting: &Fitt
     let (added, kept) = (resume.map(|resume| BTreeSet::from_iter(resume.added())), BTreeSet::from_iter(&started));
     dropped.retain(|name| !kept.contains(name));
     started.retain(|name| added.as_ref().is_none_or(|added| added.contains(name)));
-    let warn =
-        |table| format!("warning: the queries that have started find `{table}` empty until its rows are sent again");
-    Turnover { started, dropped, warnings: Vec::from_iter(fitting.empty_tables.iter().map(warn)).join("\n\n") }
+    let of_table = |table| format!("warning: the new queries find `{table}` empty until its rows are sent again");
+    let soon = time::from_timestamp(jiff::Timestamp::now()) + SECOND;
+    let start = resume.and_then(Resume::start).filter(|&start| start > soon && !started.is_empty());
+    let of_start = start.map(|start| {
+        format!(
+            "warning: the new queries start only at {}, after an event that is dated ahead",
+            time::format_time(start)
+        )
+    });
+    let warnings: Vec<String> = fitting.empty_tables.iter().map(of_table).chain(of_start).collect();
+    Turnover { started, dropped, warnings: warnings.join("\n\n") }
 }
 
 impl Supervisor {

@@ -107,6 +107,7 @@ fn a_post_is_told_what_became_of_each_event_and_the_metrics_count_them() {
         json!([{"_stream_": "s", "ts": 1_700_000_009_000_u64}, {"_stream_": "nobody", "ts": 1_700_000_009_000_u64}]);
     let answer = server.ok("POST /events", format!("{named:#}"));
     assert_eq!(answer, json!({"accepted": 2, "unread": 1, "rejected": [], "rejected_count": 0}));
+    assert_eq!(server.ok("POST /events/t", named[1].to_string())["unread"], 0);
     server.assert_refuses("POST /events/s", "[{}", 400, "none of it was taken");
     server.assert_refuses("POST /events/nobody", "{}", 404, "no input stream `nobody`");
 
@@ -119,7 +120,7 @@ fn a_post_is_told_what_became_of_each_event_and_the_metrics_count_them() {
         |query| ["events_total", "late_total", "rows_total", "rejected_total"].map(|name| of(name, query).unwrap());
     assert_eq!(counts("pair"), [3.0, 1.0, 1.0, 0.0]);
     assert_eq!(counts(r#"a \"b\" \\ c"#), [3.0, 1.0, 0.0, 1.0]);
-    assert_eq!((counts("other"), of("state_bytes", "other")), ([0.0; 4], Some(0.0)));
+    assert_eq!(counts("other"), [1.0, 0.0, 0.0, 0.0]);
     let clock = jiff::Timestamp::now().as_second() as f64 - of("lag_seconds", "pair").unwrap();
     assert!((clock - 1_700_000_009.0).abs() < 100.0);
     let listed = server.ok("GET /queries", "");
@@ -197,6 +198,21 @@ fn a_program_that_reads_another_stream_takes_no_event_from_the_others() {
     let server = Server::start(&job, arguments);
     server.ok("POST /events", [event(2, Some("x"), 1), event(1, Some("x"), 10), event(9, None, 0)].concat());
     assert_eq!((server.stop(), written(&job)), (Some(0), vec!["total 10".into(), "total 11".into()]));
+}
+
+#[test]
+fn an_event_that_is_dated_far_ahead_does_not_keep_new_queries_waiting() {
+    let job = Job::empty();
+    let server = Server::start(&job, "--lateness 0 --idle 100ms");
+    server.ok("PUT /programs/old", "create context P partition by id from s; context P select count(*) as c from s");
+    server.ok("POST /events", r#"{"ts": "3000-01-01T00:00:00Z", "id": "x", "n": 1}"#);
+    assert_eq!(server.ok("PUT /programs/new", "select n from s")["warnings"], "");
+    let mut rows = server.subscribe("?query=new");
+    server.ok("POST /events", r#"{"n": 2}"#);
+    assert_eq!(brief(rows.next().unwrap()), "new 2");
+    // This one would be handed the event that waits for `old`, without its `n`.
+    let answer = server.ok("PUT /programs/joined", "context P select sum(n) as n from s");
+    assert!(answer["warnings"].as_str().unwrap().contains("start only at 3000-01-01"), "{answer}");
 }
 
 #[test]

@@ -125,7 +125,7 @@ impl<'s, T: Ordered> Savers<'s, T> {
                 });
                 for (at, (held, mut pieces)) in whole {
                     let labels = known_labels.get_or_insert_with(|| labels(&plan, &began).into()).clone();
-                    let mut snapshot = Snapshot { labels, share: Share::default() };
+                    let mut snapshot = Snapshot::new(labels, Share::default());
                     pieces.sort_by_key(|piece| piece.from);
                     pieces.into_iter().for_each(|piece| snapshot.share.absorb(piece.share));
                     port.give(vec![Taken { at, snapshot }], &|_| held.clone());

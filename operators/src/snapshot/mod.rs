@@ -17,7 +17,7 @@ mod sizes;
 
 use std::sync::Arc;
 
-use epl_compiler::time::Micros;
+use epl_compiler::time::{self, Micros};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use self::events::{SavedEvents, SavedPlace};
@@ -38,6 +38,8 @@ const SEAL: Seal = Seal { magic: *b"EPLSTATE", version: VERSION };
 pub struct Snapshot {
     pub(crate) labels: Arc<[Label]>,
     pub(crate) share: Share,
+    /// See [`Snapshot::taken_at`]. It is not stored.
+    present: Micros,
 }
 
 /// What one operator on one worker adds to a snapshot, or what all of them do.
@@ -99,6 +101,16 @@ impl RestoreError {
 }
 
 impl Snapshot {
+    pub(crate) fn new(labels: Arc<[Label]>, share: Share) -> Self {
+        Self { labels, share, present: time::LIMIT }
+    }
+
+    /// Says what the wall clock read when its last event came. A query that is added then starts at that time at the
+    /// latest, and does not wait for an event from a sender whose clock is fast.
+    pub fn taken_at(self, present: Micros) -> Self {
+        Self { present, ..self }
+    }
+
     /// An event that ends before this is late for a run that resumes from here.
     pub fn watermark(&self) -> Micros {
         self.share.clock.map_or(Micros::MIN, |clock| clock.watermark)
@@ -112,7 +124,7 @@ impl Snapshot {
     /// Reads the stored form.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, RestoreError> {
         let (labels, share) = SEAL.open(bytes)?;
-        Ok(Self { labels, share })
+        Ok(Self::new(labels, share))
     }
 }
 

@@ -154,6 +154,19 @@ impl<'a> Loader<'a> {
         &self.resume.origins[self.plan().nodes_of(&self.node, variant.unwrap_or(0))[0]]
     }
 
+    /// The origins that have the events of a table, for one variant or for all. The nodes that hold it together now may
+    /// have been saved apart, and one that began later may lack an event that was dated ahead. So the fullest counts.
+    fn fullest(&self, variant: Option<usize>, part: fn(usize) -> Part, input: usize) -> &'a [Origin] {
+        let Some(family) = self.family() else { return self.origins(None) };
+        let size = |origin: &Origin| -> usize {
+            let saved = origin.feeds[input].as_ref().map(|feed| part(feed.0));
+            self.resume.records_of(origin.node).filter(|record| Some(record.part) == saved).map(Record::size).sum()
+        };
+        let nodes = variant.map_or(&family.variants[..], |at| &family.variants[at..=at]).iter().flatten();
+        let origins = nodes.map(|&node| &self.resume.origins[node][..]);
+        origins.rev().max_by_key(|origins| origins.iter().map(size).sum::<usize>()).unwrap_or_default()
+    }
+
     /// When one of the node's holders began, if that was after the run did.
     pub fn began(&self, holder: usize) -> Option<Micros> {
         self.resume.began.get(&(self.node, holder)).copied()
@@ -174,7 +187,8 @@ impl<'a> Loader<'a> {
         let (feed, family) = (self.feed(input), self.family());
         let variants = if variant_column(family, input).is_some() { self.variants() } else { vec![None] };
         let (mut all, mut all_panes) = (Batch::default(), Vec::new());
-        for (variant, origin) in variants.into_iter().flat_map(|at| self.origins(at).iter().map(move |one| (at, one))) {
+        let origins = |variant| self.fullest(variant, part, input).iter().map(move |origin| (variant, origin));
+        for (variant, origin) in variants.into_iter().flat_map(origins) {
             let Some((saved_input, columns)) = &origin.feeds[input] else { continue };
             for listing in self.bodies::<Listing>(origin, part(*saved_input)) {
                 let (saved, panes) = listing?;

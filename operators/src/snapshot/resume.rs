@@ -35,6 +35,7 @@ pub struct Resume {
     records: Vec<Record>,
     /// The positions of each saved node's records.
     by_label: HashMap<usize, Vec<usize>>,
+    start: Option<Micros>,
     added: Vec<String>,
     removed: Vec<String>,
 }
@@ -120,14 +121,13 @@ impl Resume {
     }
 
     fn fit(plan: &Arc<Plan>, snapshot: Snapshot, afresh: &[String]) -> Result<Self, RestoreError> {
-        let Snapshot { labels: saved, share } = snapshot;
+        let Snapshot { labels: saved, share, present } = snapshot;
         let unordered = share.unordered.iter().map(|events| open_unordered(plan, events));
         let unordered = unordered.collect::<Option<Vec<_>>>().ok_or(RestoreError::DAMAGED)?;
         let mut resume = Self::unfitted(plan, share.clock, share.records).ok_or(RestoreError::DAMAGED)?;
         let SavedClock { seen, horizon, watermark } = resume.clock;
         let last_seen = seen.filter(|(first, last)| first <= last).map(|seen| seen.1);
         let last_given = unordered.iter().flat_map(|events| events.1.end_times()).copied().chain(last_seen).max();
-        let now = last_given.map(|last| watermark.max(last + 1));
 
         // Holders with one name and role are paired in order.
         let mut unclaimed: BTreeMap<_, Vec<(usize, usize)>> = BTreeMap::new();
@@ -137,6 +137,7 @@ impl Resume {
             }
         }
         let (mut changed, mut kept, mut heirs) = (BTreeSet::new(), BTreeSet::new(), HashMap::new());
+        let mut fresh = Vec::new();
         for (id, label) in labels(plan, &Began::new()).iter().enumerate() {
             let kernel = &plan.nodes[id].kernel;
             let is_query = matches!(kernel, Kernel::Join(_) | Kernel::Reactor(_));
@@ -146,7 +147,7 @@ impl Resume {
                 let is_reset = afresh.contains(name) && !matches!(kernel, Kernel::Enrich(_));
                 // A step before or after a query keeps its queue even so, since other queries may wait for that.
                 let Some((node, position)) = found.filter(|_| !(is_reset && is_query)) else {
-                    resume.began.extend(now.filter(|_| is_query).map(|now| ((id, at), now)));
+                    fresh.extend(is_query.then_some((id, at)));
                     resume.added.extend(is_query.then(|| name.clone()));
                     continue;
                 };
@@ -172,6 +173,11 @@ impl Resume {
         if !changed.is_empty() {
             return Err(RestoreError::Changed(changed.into_iter().collect()));
         }
+        // A new query may get waiting events through a node that it shares. It must not if they lack its columns.
+        let mut feeds = resume.origins.iter().flatten().flat_map(|origin| origin.feeds.iter().flatten());
+        let present = if feeds.any(|feed| feed.1.contains(&None)) { Micros::MAX } else { present };
+        resume.start = last_given.map(|last| watermark.max(last.min(present) + 1));
+        resume.began.extend(fresh.into_iter().filter_map(|holder| Some((holder, resume.start?))));
         let gone = unclaimed.into_iter().filter(|((_, role), left)| role == "query" && !left.is_empty());
         (resume.removed, resume.unordered) = (gone.map(|gone| gone.0.0).collect(), unordered);
         resume.carry_counts(&share.counts, &heirs, &kept.into_iter().collect());
@@ -212,6 +218,7 @@ impl Resume {
             table_rows: BTreeMap::new(),
             records,
             by_label,
+            start: None,
             added: Vec::new(),
             removed: Vec::new(),
         })
@@ -286,6 +293,11 @@ impl Resume {
     /// The names of the queries that start afresh.
     pub fn added(&self) -> &[String] {
         &self.added
+    }
+
+    /// Those see no event that ends before this. There is no such time if the saved run had had no event.
+    pub fn start(&self) -> Option<Micros> {
+        self.start
     }
 
     /// The names of the queries whose state is dropped.

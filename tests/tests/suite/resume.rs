@@ -242,7 +242,10 @@ const PROGRAM: &str = "CREATE STREAM s (id STRING, n BIGINT) WATERMARK 9 DEDUPLI
 
 #[test]
 fn a_changed_query_is_refused_by_name_unless_it_starts_afresh() {
-    let snapshot = Engine::new(compile(PROGRAM, false), Until::LastEvent).snapshot().unwrap();
+    let plan = compile(PROGRAM, false);
+    let mut engine = Engine::new(plan.clone(), Until::LastEvent);
+    engine.push(&to_events(&plan, &json!({"_stream_": "unread", "_end_time_": 1}), 1));
+    let snapshot = engine.snapshot().unwrap();
     for (old, new, changed) in [
         ("WITHIN 5", "within   5 -- a comment\n", &[][..]),
         ("n BIGINT", "n BIGINT, more DOUBLE", &[]),
@@ -321,4 +324,30 @@ fn rules_that_were_replaced_share_again_once_they_have_settled() {
     let (shared, apart) = (rows_under_replacement(true), rows_under_replacement(false));
     assert!(shared.len() > 200 && shared.keys().eq(apart.keys()));
     shared.iter().for_each(|(query, rows)| assert_eq!(*rows, apart[query], "{query}"));
+}
+
+#[test]
+fn a_rule_that_began_after_an_event_was_dated_ahead_does_not_take_it_from_its_family() {
+    let rule =
+        |n: usize| format!("CREATE QUERY r{n} SELECT a.x AS x FROM s a, s b PATTERN a;b WHERE b.n = {n} WITHIN 5;");
+    let plan = |first| {
+        compile(&(first..10).map(rule).fold(crate::sharing::STREAMS.into(), |all: String, one| all + &one), false)
+    };
+    let event = |time: u64, n: u64| json!({"_stream_": "s", "_end_time_": time, "n": n, "x": time as f64});
+    let (before, after) = (plan(1), plan(0));
+    let mut engine = Engine::new(before.clone(), Until::LastEvent);
+    [1, 100].into_iter().for_each(|time| engine.push(&to_events(&before, &event(time, 99), time)));
+    engine.advance(2000);
+    let resume = Resume::new(&after, engine.snapshot().unwrap().taken_at(3000)).unwrap();
+    assert_eq!(resume.start(), Some(3001));
+    engine = Engine::resume(&resume, Until::LastEvent).unwrap();
+    engine.advance(50_000);
+    let resume = Resume::new(&after, engine.snapshot().unwrap()).unwrap();
+    assert_eq!(resume.plan().sharing.families[&0].variants.len(), 10);
+    engine = Engine::resume(&resume, Until::LastEvent).unwrap();
+    engine.push(&to_events(&after, &event(102, 4), 102));
+    engine.finish();
+    let rows: Vec<_> =
+        engine.take_matches().iter().map(|rows| (rows.query(0), rows.batch.columns()[0].get(0))).collect();
+    assert_eq!(rows, [(4, 100.0.into())]);
 }

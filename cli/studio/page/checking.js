@@ -10,13 +10,18 @@ import { state, update, watch } from "./state.js";
 
 const PAUSE = 60;
 
-/** @param {AbortSignal} [signal] */
-export async function check(signal) {
+/** A compilation cannot be called off, so each waits for the one before, or those of a large program would pile up. */
+let queue = Promise.resolve();
+
+/** Brings `state.check` up to date, unless the text changes meanwhile. */
+export const check = () => (queue = queue.then(checkNow, checkNow));
+
+async function checkNow() {
   const { text, model } = state;
   if (state.check?.text === text) return;
   /** @type {{remarks: Remark[], description: Description}} */
-  const { remarks, description } = await ask("POST", "check", text, signal);
-  if (text !== state.text || state.check?.text === text) return;
+  const { remarks, description } = await ask("POST", "check", text);
+  if (text !== state.text) return;
   const hasErrors = remarks.some((remark) => remark.isError);
   const isMidEdit = hasErrors && description.queries.length < model.queries.length;
   update({

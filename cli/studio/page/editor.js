@@ -23,10 +23,10 @@ export function startEditor() {
 
 /** Shows the query that the caret is in. */
 function followCaret() {
-  const change = changeBetween(state.model.text, state.text);
+  const [change, caret] = [changeBetween(state.model.text, state.text), field.selectionStart];
   const query = state.model.queries.findIndex(({ place }) => {
     const [from, to] = place ? moved(place, change) : [0, -1];
-    return from <= field.selectionStart && field.selectionStart <= to;
+    return from <= caret && caret <= to;
   });
   if (query >= 0 && query !== state.query) update({ query, step: null });
 }
@@ -67,7 +67,15 @@ export function showPlace(text, place, { takesFocus = false } = {}) {
   if (top < field.scrollTop || top > field.scrollTop + field.clientHeight - 2 * LINE_HEIGHT) {
     field.scrollTop = top - field.clientHeight / 3;
   }
-  if (!takesFocus) return update({ spotlight: { text, place } });
+  update({ spotlight: { text, place } });
+  drawBackdrop(field);
+  const left = document.querySelector(".spotlight")?.getBoundingClientRect().left;
+  const sheet = field.getBoundingClientRect();
+  if (left !== undefined && (left < sheet.left || left > sheet.right - 40)) {
+    field.scrollLeft += left - sheet.left - sheet.width / 3;
+  }
+  if (!takesFocus) return;
+  update({ spotlight: null });
   field.setSelectionRange(from, to);
   field.focus();
   followCaret();

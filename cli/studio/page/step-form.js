@@ -62,7 +62,7 @@ function show() {
 
   const [isEvent, exactly] = [step.shape === "event", /^\^(\d+)$/.exec(step.count)?.[1] ?? null];
   const option = (/** @type {{name: string, meaning: string}} */ { name, meaning }) => {
-    return h("option", { value: name }, name ? `${name}  ${meaning}` : "none");
+    return h("option", { value: name }, name ? `${name} (${meaning})` : "none");
   };
   operator.replaceChildren(...step.choices.map(option));
   set(alias, isEvent ? step.label : null);

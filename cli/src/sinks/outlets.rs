@@ -103,7 +103,7 @@ impl Outlets {
                 format!("{}{:08x}", identity(registry.checkpoints.as_deref())?, xxh3_64(name.as_bytes()) as u32);
             let console = console.clone();
             let mut delivery = Delivery::new(name.clone(), sender, move |message| console.say(message));
-            (delivery.resumes, delivery.stop) = (registry.checkpoints.is_some(), registry.stop.clone());
+            (delivery.folder, delivery.stop) = (registry.checkpoints.clone(), registry.stop.clone());
             delivery.retries = self.retries.or(registry.retries.get(output).copied());
             (delivery.allowed, delivery.headers) = (self.allowed.clone(), self.headers()?);
             let sink = text.parse().and_then(|address| epl_connectors::sink_for(&address, delivery));

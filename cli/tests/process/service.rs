@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -50,6 +50,30 @@ pub fn numbers(rows: &str) -> Vec<u64> {
 /// An address on loopback that nothing listens on just now.
 pub fn free_address() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+/// A program that the tests can do without, unless `EPL_TEST_ALL` is set, as it is by `.ci/run`.
+pub fn tool(name: &str) -> Option<Command> {
+    let folders = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin";
+    let found = std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| path.is_file());
+    assert!(found.is_some() || std::env::var_os("EPL_TEST_ALL").is_none(), "{name} is not installed");
+    found.map(Command::new).or_else(|| {
+        eprintln!("skipped: {name} is not installed");
+        None
+    })
+}
+
+impl Job {
+    /// Writes `NAME.pem` and `NAME.key` for 127.0.0.1.
+    pub fn make_certificate(&self, name: &str) -> Option<()> {
+        let arguments = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -out {name}.pem -keyout \
+             {name}.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE"
+        );
+        let made = tool("openssl")?.args(arguments.split(' ')).current_dir(self.path("")).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+        Some(())
+    }
 }
 
 pub fn send(mut socket: &TcpStream, text: &str) {
@@ -113,7 +137,10 @@ impl<'a> Service<'a> {
     pub fn expect_in(&self, file: &str, expected: impl IntoIterator<Item = u64>) {
         let expected = Vec::from_iter(expected);
         self.wait_for("rows", || self.job.read(file).matches('\n').count() >= expected.len());
-        assert_eq!(numbers(&self.job.read(file)), expected, "{}", self.said());
+        let found = numbers(&self.job.read(file));
+        let same = found.iter().zip(&expected).take_while(|pair| pair.0 == pair.1).count();
+        let next = |all: &[u64]| Vec::from_iter(all.iter().copied().skip(same).take(20));
+        assert_eq!(next(&found), next(&expected), "after {same} rows:\n{}", self.said());
     }
 
     #[track_caller]

@@ -99,6 +99,11 @@ impl Address {
         decode(self.path.get(1..).unwrap_or_default())
     }
 
+    pub(crate) fn without_login(&self) -> String {
+        let Self { scheme, host, path, query, .. } = self;
+        format!("{scheme}://{host}{path}{}{query}", if query.is_empty() { "" } else { "?" })
+    }
+
     /// The name and the value of each option.
     pub fn options(&self) -> impl Iterator<Item = (String, String)> {
         let options = self.query.split('&').filter(|option| !option.is_empty());
@@ -107,7 +112,8 @@ impl Address {
             .map(|(name, value)| (decode(name), decode(value)))
     }
 
-    pub(crate) fn option(&self, name: &str) -> Option<String> {
+    /// The value of one option.
+    pub fn option(&self, name: &str) -> Option<String> {
         self.options().filter(|option| option.0 == name).last().map(|option| option.1)
     }
 

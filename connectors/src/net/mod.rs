@@ -2,6 +2,8 @@
 
 mod address;
 pub(crate) mod link;
+pub(crate) mod mqtt;
+pub(crate) mod tls;
 
 use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;
@@ -14,6 +16,17 @@ pub(crate) use self::address::split_endpoint;
 use crate::POLL;
 
 pub(crate) const NO_KAFKA: &str = "this epl was built without Kafka; build it with `--features kafka`";
+
+/// Adds a broker's message to `lines`. It may be one row, which may be laid out over several lines, or JSON Lines.
+pub fn add_message(lines: &mut Vec<u8>, message: &[u8]) {
+    let message = message.strip_prefix("\u{feff}".as_bytes()).unwrap_or(message).trim_ascii();
+    if message.contains(&b'\n') && serde_json::from_slice::<serde::de::IgnoredAny>(message).is_ok() {
+        lines.extend(message.iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
+    } else {
+        lines.extend_from_slice(message);
+    }
+    lines.push(b'\n');
+}
 
 /// Has reads give up after [`POLL`], and has a peer that has vanished be noticed within about ten seconds.
 pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {

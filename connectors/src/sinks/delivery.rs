@@ -1,5 +1,6 @@
 //! What the network sinks of a run have in common: who they are, and how long they keep trying.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -20,8 +21,8 @@ pub struct Delivery {
     pub name: String,
     /// What its receiver knows it by.
     pub sender: String,
-    /// Whether the run has checkpoints, so that a later one has the same `sender` and gives the same rows again.
-    pub resumes: bool,
+    /// The folder of checkpoints, if there is one. A later run then has the same `sender`, and gives the same rows again.
+    pub folder: Option<PathBuf>,
     /// How often a failure is tried again, if the user has said.
     pub retries: Option<u32>,
     /// The addresses that rows may name.
@@ -37,8 +38,8 @@ pub struct Delivery {
 impl Delivery {
     /// For a run with no checkpoints. `say` is given what the sink has to tell the user.
     pub fn new(name: String, sender: String, say: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        let (resumes, retries, allowed, headers, stop, stopped_at) = Default::default();
-        Self { name, sender, resumes, retries, allowed, headers, stop, say: Arc::new(say), stopped_at }
+        let (folder, retries, allowed, headers, stop, stopped_at) = Default::default();
+        Self { name, sender, folder, retries, allowed, headers, stop, say: Arc::new(say), stopped_at }
     }
 
     /// Whether the run has been asked to stop, and has waited long enough for this sink.

@@ -2,8 +2,10 @@
 
 mod allow;
 mod delivery;
+mod mqtt;
 mod tcp;
 mod varying;
+mod webhook;
 
 use std::io;
 
@@ -86,6 +88,8 @@ pub fn sink_for(address: &Address, delivery: Delivery) -> io::Result<Box<dyn Sin
         "tcp" | "epl" if address.has_fields() => Box::new(varying::Varying::new(address, delivery)?),
         _ if address.has_fields() => return Err(io::Error::other("only a tcp:// address can have ?{field}")),
         "tcp" | "epl" => Box::new(tcp::Peer::fixed(address, delivery)?),
+        "http" | "https" => Box::new(webhook::Webhook::new(address, delivery)?),
+        "mqtt" | "mqtts" => Box::new(mqtt::Publisher::new(address, delivery)?),
         "kafka" => return Err(io::Error::other(crate::net::NO_KAFKA)),
         other => {
             let known = "tcp://, http://, https://, mqtt:// or kafka://";

@@ -85,7 +85,7 @@ impl Connection {
         let patience = if reader == Reader::Epl { CONNECT_TIME } else { WELCOME_TIME };
         _ = Patient(&connection.socket, || began.elapsed() >= patience).read_exact(&mut answer);
         if answer == link::WELCOME {
-            let hello = Frame::Hello(Hello { sender: delivery.sender.clone(), resumes: delivery.resumes });
+            let hello = Frame::Hello(Hello { sender: delivery.sender.clone(), resumes: delivery.folder.is_some() });
             connection.link = Some(Link { has: connection.ask(hello, &[], delivery)?, clock: Micros::MIN });
         } else if reader == Reader::Epl {
             return Err(io::Error::other("no epl answers there"));

@@ -51,7 +51,7 @@ impl Varying {
             return Err(io::Error::other("its address comes from the events, so say where rows may go with --allow"));
         }
         // A receiver must not wait for a sender that may never have a row for it again.
-        (delivery.resumes, delivery.retries) = (false, delivery.retries.or(Some(USUAL_RETRIES)));
+        (delivery.folder, delivery.retries) = (None, delivery.retries.or(Some(USUAL_RETRIES)));
         Ok(Self { template: address.host().into(), reader: Reader::of(address)?, delivery, peers: HashMap::new() })
     }
 

@@ -1,6 +1,7 @@
 //! The live sources that are built in, and which of them an input means.
 
 mod follow;
+mod mqtt;
 mod pipe;
 mod senders;
 mod tape;
@@ -82,6 +83,7 @@ pub(crate) fn open(
 fn of_address(address: Address, may_connect: bool, options: &ReadOptions) -> io::Result<Box<dyn Source>> {
     let source: Box<dyn Source> = match address.scheme() {
         "tcp" | "epl" => Box::new(tcp::Listener::new(&address, options.longest_row, may_connect)?),
+        "mqtt" | "mqtts" => Box::new(mqtt::Subscriber::new(&address)?),
         "kafka" if may_connect => return Err(io::Error::other(crate::net::NO_KAFKA)),
         "kafka" => Box::new(Unconnected),
         other => {

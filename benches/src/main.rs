@@ -1,17 +1,19 @@
 //! Times the `epl` command beside loops written by hand, and Flink. `docs/performance.md` gives the method.
 //!
 //! `workloads` lists what is timed, `generate` and `case` put it in files, `peers` runs those, and `report` prints
-//! the tables. `wide` looks for slow corners. A new workload is an entry in the list. A new peer is a module of
+//! the tables. `wide` looks for slow corners, and `soak` runs a service. A new workload is an entry in the list. A new peer is a module of
 //! `peers`, and a column in `report`.
 
 mod case;
 mod generate;
 mod peers;
 mod report;
+mod soak;
 mod wide;
 mod workloads;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -34,6 +36,10 @@ struct Args {
     #[arg(long, value_name = "CORNER", num_args = 0.., conflicts_with = "workloads",
           value_parser = PossibleValuesParser::new(wide::CORNERS.iter().map(|corner| corner.name)))]
     wide: Option<Vec<String>>,
+
+    /// Run the command as a service for this long, at a million events a second, in place of the workloads
+    #[arg(long, value_name = "SECONDS", conflicts_with_all = ["workloads", "wide"])]
+    soak: Option<u64>,
 
     /// The number of events in each workload
     #[arg(long, value_name = "N", default_value_t = STANDARD_EVENTS, value_parser = clap::value_parser!(u64).range(1..))]
@@ -75,7 +81,9 @@ fn main() -> Result<()> {
     let epl = args.epl.map_or_else(Epl::build, |path| Ok(Epl(path)))?;
     let target = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target");
     let folder = target.join("workloads");
-    if let Some(names) = &args.wide {
+    if let Some(seconds) = args.soak {
+        return soak_for(Duration::from_secs(seconds), &epl, &target);
+    } else if let Some(names) = &args.wide {
         let corners =
             wide::CORNERS.iter().filter(|corner| names.is_empty() || names.iter().any(|name| name == corner.name));
         return wide::run(&epl, corners, args.events, args.seed, &folder.join("wide"));
@@ -99,6 +107,23 @@ fn main() -> Result<()> {
     report::print(&results, args.events);
     skipped.iter().for_each(|line| println!("\n{line}"));
     ensure!(failed.is_empty(), "{}", failed.join("\n"));
+    Ok(())
+}
+
+fn soak_for(length: Duration, epl: &Epl, folder: &Path) -> Result<()> {
+    let seconds = Duration::from_secs;
+    let load = soak::Trial {
+        events_per_second: 1_000_000,
+        length,
+        stalls: (seconds(4), seconds(30).min(length / 3)),
+        absence: Duration::ZERO,
+        idle: seconds(20),
+        has_checkpoints: true,
+    };
+    let absence = soak::Trial { events_per_second: 100_000, length: seconds(40), absence: seconds(30), ..load };
+    for (name, trial) in [("a reader that stalls", load), ("a sender that is gone for 30 s", absence)] {
+        println!("{name}:\n{}", trial.run(&epl.0, tempfile::tempdir_in(folder)?.path())?);
+    }
     Ok(())
 }
 

@@ -16,7 +16,10 @@ use crate::start::run_program;
 use crate::why::WhyArgs;
 use crate::{Console, Status, UsageError, summary};
 
-pub(crate) fn run(command: Command, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
+pub(crate) fn run(mut command: Command, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
+    if let Command::Run { job, destinations, why: WhyArgs { why: None, .. }, .. } = &mut command {
+        crate::model_sockets::apply(job, destinations, console)?;
+    }
     match &command {
         Command::Run { job, .. } | Command::Bench(job) if job.inputs.is_empty() => {
             bail!(UsageError("there is no input: give --input FILE, or --input - for standard input".into()))

@@ -22,6 +22,8 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
                 "epl run rules.epl -i orders=orders.csv -i payments=payments.jsonl -o rows.csv",
             ),
             ("A pipe whose rows may be 5 seconds out of order", "epl run rules.epl --input - --lateness 5sec"),
+            ("Watch a log, and post each row", "epl run rules.epl -i app.log --follow -o https://alerts.example/hook"),
+            ("Listen on a port, and outlast a crash", "epl run rules.epl -i tcp://127.0.0.1:9000 --checkpoint state/"),
             ("Let timeouts fire after the last event", "epl run rules.epl --input events.csv --until +1min"),
             (
                 "See why line 12 is in no row of a query",

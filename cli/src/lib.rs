@@ -13,6 +13,7 @@ mod console;
 mod embedded;
 mod help;
 mod http;
+mod model_sockets;
 mod problems;
 mod punctuality;
 mod reading;

@@ -58,6 +58,8 @@ impl Session {
         let mut program = timely_epl::compile_with(sources.clone(), &options)?;
         check_names(job, &program.plan)?;
 
+        #[cfg(feature = "kafka")]
+        job.taps.add_scheme("kafka", |address| Ok(Box::new(epl_kafka::TopicReader::new(address)?)));
         let workers =
             job.workers.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let read_options = ReadOptions {

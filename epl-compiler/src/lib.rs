@@ -39,7 +39,7 @@ pub use diagnostic::{Diagnostics, Source, nearest_name};
 pub use limits::{Limit, Limits};
 pub use plan::Plan;
 pub use scalar::Functions;
-pub use syntax::editor;
+pub use syntax::{Socket, editor};
 pub use value::{Type, Value};
 
 /// What a compilation may be told besides the program's text.
@@ -132,6 +132,14 @@ fn run_passes(mut sources: Vec<Source>, options: &Options) -> Result<Program, Di
     check(&problems)?;
     let plan = Arc::new(planner::plan(program, options, &mut problems));
     Ok(Program { plan, warnings: check(&problems)? })
+}
+
+/// The socket adaptors of those of `sources` that are SODBASE models.
+pub fn sockets(mut sources: Vec<Source>, options: &Options) -> Result<Vec<Socket>, Diagnostics> {
+    sources.retain(|source| syntax::is_model(&source.text));
+    let mut problems = Vec::new();
+    let sockets = on_deep_stack(options, || parse(&mut sources, options, &mut problems).1.sockets);
+    Diagnostics::new(sources.into(), problems).into_result().map(|_| sockets)
 }
 
 /// The text of a caught panic.

@@ -64,6 +64,14 @@ pub(crate) fn identity(checkpoints: Option<&Path>) -> Result<String> {
     .with_context(|| path.display().to_string())
 }
 
+fn sink_for(address: &Address, delivery: Delivery) -> io::Result<Box<dyn Sink>> {
+    #[cfg(feature = "kafka")]
+    if address.scheme() == "kafka" {
+        return Ok(Box::new(epl_kafka::TopicWriter::new(address, delivery)?));
+    }
+    epl_connectors::sink_for(address, delivery)
+}
+
 impl Outlets {
     /// Makes `sink` the one that an output called `name` goes to.
     pub fn add(&self, name: &str, sink: impl Sink + 'static) {
@@ -86,6 +94,11 @@ impl Outlets {
         (registry.checkpoints, registry.stop) = (Some(checkpoints.into()), stop);
     }
 
+    /// Gives an address its own retries, unless `--retries` is given.
+    pub fn set_retries(&self, output: &Path, retries: u32) {
+        lock(&self.registry).retries.insert(output.into(), retries);
+    }
+
     /// Whether `output` is one of these, and not a file.
     pub fn has(&self, output: &Path) -> bool {
         Address::scheme_of(&output.to_string_lossy()).is_some() || lock(&self.registry).sinks.contains_key(output)
@@ -106,7 +119,7 @@ impl Outlets {
             (delivery.folder, delivery.stop) = (registry.checkpoints.clone(), registry.stop.clone());
             delivery.retries = self.retries.or(registry.retries.get(output).copied());
             (delivery.allowed, delivery.headers) = (self.allowed.clone(), self.headers()?);
-            let sink = text.parse().and_then(|address| epl_connectors::sink_for(&address, delivery));
+            let sink = text.parse().and_then(|address| sink_for(&address, delivery));
             let sink = sink.map_err(|error| UsageError(format!("{name}: {error}")))?;
             registry.sinks.insert(output.into(), Arc::new(Mutex::new(sink)));
         }

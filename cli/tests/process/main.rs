@@ -16,5 +16,7 @@ mod resuming;
 mod server;
 mod service;
 mod serving;
+#[cfg(target_os = "linux")]
+mod soak;
 mod sockets;
 mod webhooks;

@@ -99,6 +99,7 @@ fn each_message_counts_once_through_crashes_and_rows_are_published() {
         run.wait_for("rows", || job.read("rows").lines().count() >= round * 400);
     }
     let mut run = Service::start(&job, "run", ECHO, &options);
+    run.wait_to_say("subscribed");
     run.expect_in("rows", 0..MESSAGES);
     run.stop(0);
 }

@@ -158,6 +158,29 @@ fn rows_between_two_epls_come_once_through_cuts_and_crashes_of_both() {
         rest(100);
     }
     Service::start(&job, "first", ECHO, &sending).exits(0);
+    second.address();
     second.expect_in("rows", 0..ROWS);
     second.stop(0);
+}
+
+#[test]
+fn a_model_opens_its_sockets_unless_it_is_given_an_input() {
+    let (job, (listener, address)) = (Job::empty(), listen());
+    let model = format!(
+        "<GraphModelData>
+           <inputAdaptors><inputAdaptorClassName>SocketInputAdaptor</inputAdaptorClassName>
+             <adaptorParams>s</adaptorParams><adaptorParams>0</adaptorParams></inputAdaptors>
+           <SODSQLs>{ECHO}</SODSQLs>
+           <outputAdaptors><outputAdaptorClassName>socket.AddressVarySocketOutputAdaptor</outputAdaptorClassName>
+             <adaptorParams>{address}</adaptorParams><adaptorParams>2</adaptorParams><queryName>q</queryName>
+           </outputAdaptors>
+         </GraphModelData>"
+    );
+    let (rows, run) = (gather(listener), Service::start(&job, "run", &model, "--idle off"));
+    job.write("s.jsonl", numbered([7]));
+    let replay = job.run("run.epl -i s.jsonl");
+    assert_exits(&replay, 0, "a model's sockets are not used");
+    assert_eq!(numbers(&String::from_utf8_lossy(&replay.stdout)), [7]);
+    send(&run.connect(), &numbered([1, 2, 9]));
+    run.wait_for("rows", || numbers(&rows.lock().unwrap()) == [1, 2]);
 }

@@ -89,6 +89,7 @@ fn an_answer_that_every_row_would_get_stops_the_run_and_loses_none() {
 }
 
 #[test]
+#[allow(deprecated, reason = "it is the provider that epl has")]
 fn https_needs_a_certificate_that_is_trusted() {
     let job = Job::empty();
     let (Some(()), Some(())) = (job.make_certificate("own"), job.make_certificate("trusted")) else { return };

@@ -22,10 +22,14 @@ const USUAL_IDLE: Micros = 3 * SECOND;
 #[derive(Clone, Default)]
 pub struct Taps(Arc<Mutex<Registry>>);
 
+type Opener = fn(&Address) -> io::Result<Box<dyn Source>>;
+
 #[derive(Default)]
 struct Registry {
     /// By name. One that has been started is `None`.
     added: BTreeMap<String, Option<Box<dyn Source>>>,
+    /// What makes the sources of schemes that are not built in.
+    schemes: BTreeMap<String, Opener>,
     /// By the source's number, each with what it was opened as.
     open: BTreeMap<usize, (String, Arc<Tap>)>,
     /// It is set once sources may use the network.
@@ -90,6 +94,11 @@ impl Taps {
         lock(&self.0).added.insert(name.into(), Some(Box::new(source)));
     }
 
+    /// Has `open` make the source for each input that is an address of `scheme`.
+    pub fn add_scheme(&self, scheme: &str, open: Opener) {
+        lock(&self.0).schemes.insert(scheme.into(), open);
+    }
+
     /// Lets sources listen and connect, which `check` and the like must not. Their journals are kept in the folder of
     /// `checkpoints`, which must be locked, and `say` is given what they have to tell the user.
     pub fn connect(&self, checkpoints: Option<&Path>, say: impl Fn(&str) + Send + Sync + 'static) {
@@ -138,7 +147,10 @@ impl Taps {
         }
         let source = match registry.added.get_mut(&spec.name()) {
             Some(added) => added.take().ok_or_else(|| io::Error::other("it is given twice"))?,
-            None => make(registry.say.is_some())?,
+            None => match Address::scheme_of(&spec.name()).and_then(|scheme| registry.schemes.get(&scheme)) {
+                Some(open) if registry.say.is_some() => open(&spec.address().unwrap_or_default().parse()?)?,
+                _ => make(registry.say.is_some())?,
+            },
         };
         let mark = find_mark((number, specs), options.bookmarks.as_deref().unwrap_or_default());
         let folder = registry.journals.as_ref().map(|journals| journals.join(journal_name(mark.journal)));

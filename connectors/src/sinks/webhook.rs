@@ -85,8 +85,8 @@ impl Webhook {
                 Err(io::Error::other(cause))
             }
             // These would be the answer to every row.
-            ..400 | 401..=407 | 410 | 415 => Err(for_good(cause)),
-            _ => Ok(Some(cause)),
+            ..=399 | 401..=407 | 410 | 415 => Err(for_good(cause)),
+            400.. => Ok(Some(cause)),
         }
     }
 }

@@ -89,7 +89,9 @@ impl Subscriber {
                         batch.bytes += message.payload.len() + 1;
                         batch.messages.push(message);
                     }
-                    Ok(Event::Incoming(Packet::SubAck(answer))) if answer.return_codes == [SubscribeReasonCode::Failure] => {
+                    Ok(Event::Incoming(Packet::SubAck(answer)))
+                        if answer.return_codes == [SubscribeReasonCode::Failure] =>
+                    {
                         return Err(io::Error::new(ErrorKind::InvalidInput, "the broker refuses the subscription"));
                     }
                     Ok(Event::Incoming(Packet::SubAck(_))) => next_ping = next_ping.map(|_| Instant::now()),

@@ -15,6 +15,7 @@ mod rules;
 mod statement;
 pub(crate) mod walk;
 
+pub use self::model::Socket;
 pub(crate) use self::outline::Outlines;
 pub(crate) use self::parser::unknown_type;
 use crate::diagnostic::{Diagnostic, Source, Span};
@@ -27,7 +28,7 @@ struct Reading<'a> {
 }
 
 /// Whether `text` is a SODBASE model in XML.
-fn is_model(text: &str) -> bool {
+pub(crate) fn is_model(text: &str) -> bool {
     text.trim_start_matches(lexer::is_space).starts_with('<')
 }
 

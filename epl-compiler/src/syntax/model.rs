@@ -45,6 +45,16 @@ const OUTPUT_CLASSES: &Classes = &[
     (Class::SocketOut, "socket.AddressVarySocketOutputAdaptor", &["address", "retries"]),
 ];
 
+/// A socket adaptor of a model. The compiler opens none.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Socket {
+    /// A port on which the events of a stream come.
+    In { stream: String, port: u16 },
+    /// The `HOST:PORT` that a query's rows go to, where `?{field}` may stand for either.
+    Out { query: String, address: String, retries: u32 },
+}
+
 type Read<T> = Result<T, Box<Diagnostic>>;
 
 /// Reads the model in `sources[index]`. Each query text becomes a source, so that its errors show it unescaped.
@@ -80,7 +90,7 @@ pub(super) fn parse(
             .push(Diagnostic::error(root.tag(), "expected the root `rules`, or `GraphModelData` for a SODBASE model"));
         return Vec::new();
     }
-    let mut model = Model { statements: Vec::new(), problems };
+    let mut model = Model { statements: Vec::new(), sockets: Vec::new(), problems };
     let known_problems = model.problems.len();
     for (number, element) in root.children("SODSQLs").enumerate() {
         let query = element.text().text;
@@ -97,6 +107,7 @@ pub(super) fn parse(
         let read = model.output_adaptor(element, root);
         model.problems.extend(read.err().map(|problem| *problem));
     }
+    reading.outlines.sockets.extend(model.sockets);
     model.statements
 }
 
@@ -158,6 +169,7 @@ impl<'a> Element<'a> {
 
 struct Model<'a> {
     statements: Vec<Statement>,
+    sockets: Vec<Socket>,
     problems: &'a mut Vec<Diagnostic>,
 }
 
@@ -170,8 +182,8 @@ impl Model<'_> {
                 let start = start.first().map(|start| (value(start), start.span));
                 self.add_timer(Timer { name: name.clone(), period: (duration(period)?, period.span), start });
             }
-            (Class::SocketIn, [stream, _]) => {
-                self.warn_of_socket(stream, format!("feed it with `--input {}=SOURCE`", stream.text));
+            (Class::SocketIn, [stream, port]) => {
+                self.add_socket(Socket::In { stream: stream.text.clone(), port: number(port, "a port")? });
             }
             _ => {}
         }
@@ -187,8 +199,8 @@ impl Model<'_> {
         }
     }
 
-    fn warn_of_socket(&mut self, at: &Name, help: String) {
-        self.problems.push(Diagnostic::warning(at.span, "a model does not open sockets by itself").help(help));
+    fn add_socket(&mut self, socket: Socket) {
+        self.sockets.extend(Some(socket).filter(|socket| !self.sockets.contains(socket)));
     }
 
     fn output_adaptor(&mut self, element: Element<'_>, root: Element<'_>) -> Read<()> {
@@ -210,12 +222,20 @@ impl Model<'_> {
                 Some(Into { delay: Some(Delay::Column(column.clone())), ..into(stream) })
             }
             (Class::Split, [stream, count, field, keep]) => {
-                let parsed = count.text.parse().map_err(|_| Diagnostic::error(count.span, "expected a count"))?;
-                let split = Split { count: (parsed, count.span), field: field.clone(), only: !boolean(keep)? };
+                let split = Split {
+                    count: (number(count, "a count")?, count.span),
+                    field: field.clone(),
+                    only: !boolean(keep)?,
+                };
                 Some(Into { split: Some(split), ..into(stream) })
             }
-            (Class::SocketOut, [address, _]) => {
-                self.warn_of_socket(address, format!("the rows of `{}` go to the run's output", name.text));
+            (Class::SocketOut, [address, retries]) => {
+                let query = if whole_match && selection_is_wanted { twin_name(&name) } else { name.text.clone() };
+                self.add_socket(Socket::Out {
+                    query,
+                    address: address.text.clone(),
+                    retries: number(retries, "a count")?,
+                });
                 None
             }
             _ => None,
@@ -242,13 +262,21 @@ impl Model<'_> {
 
     /// Where adaptors want both the selection and the whole match, a copy of the query gives the second.
     fn whole_match_twin(&mut self, name: &Name) -> Read<&mut Query> {
-        let twin = Name { text: format!("{}.match", name.text), span: name.span };
+        let twin = Name { text: twin_name(name), span: name.span };
         if self.query(&twin).is_err() {
             let copy = Query { name: Some(twin.clone()), into: Vec::new(), ..self.query(name)?.clone() };
             self.statements.push(Statement::Query(Box::new(copy)));
         }
         self.query(&twin)
     }
+}
+
+fn twin_name(query: &Name) -> String {
+    format!("{}.match", query.text)
+}
+
+fn number<T: std::str::FromStr>(parameter: &Name, what: &str) -> Read<T> {
+    parameter.text.parse().map_err(|_| Diagnostic::error(parameter.span, format!("expected {what}")).into())
 }
 
 fn duration(parameter: &Name) -> Read<Micros> {

@@ -25,6 +25,8 @@ pub(crate) struct Outlines {
     definitions: HashMap<String, Vec<usize>>,
     /// For each source that is a text inside a model, the source of that model.
     pub(super) inside: HashMap<usize, usize>,
+    /// The socket adaptors of the models.
+    pub sockets: Vec<super::Socket>,
 }
 
 /// The parts of the dotted name that `tokens` start with.

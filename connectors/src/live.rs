@@ -68,6 +68,12 @@ impl Rounds {
         self.shared.is_stopped.load(Ordering::SeqCst)
     }
 
+    /// Fails if the source has, and the rounds before its [`Round::End`] have long been left unread.
+    pub fn check(&self) -> Result<(), Error> {
+        let live = &self.shared.live;
+        live.tap.overdue_failure().map_or(Ok(()), |cause| Err(Error::new(live.name(), cause)))
+    }
+
     /// Has it take no more from the source. The rounds that are under way still come, and the rest is left for the next
     /// run.
     pub fn stop(&self) {
@@ -138,7 +144,7 @@ impl Live {
     /// Starts reading. `wake` is called after each round is sent.
     pub fn start(self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
         let ((sender, receiver), (first_turn, baton), mark) = (bounded(2), bounded(1), self.first_mark());
-        self.tap.go_back_to(mark.clone());
+        self.tap.go_back_to(mark.clone(), wake.clone());
         first_turn.send(mark).expect("the receiver is at hand");
         let shared = Arc::new(Shared { live: self, is_stopped: AtomicBool::new(false), turn: Mutex::new(baton) });
         for _ in 0..threads {

@@ -268,6 +268,7 @@ impl Feed for LiveFeed {
         if self.inlet.events.time().watermark > self.latest_used {
             Ok(Poll::Ended)
         } else if self.wait_for.is_some_and(|time| output.less_than(&time)) {
+            self.rounds.check()?;
             Ok(Poll::Waiting)
         } else {
             self.receive(intake)

@@ -22,6 +22,9 @@ use crate::problems::Problems;
 use crate::punctuality::Timekeeper;
 use crate::sinks::{Extent, Sinks};
 
+/// What is added to the time between checkpoints in silence, when writing all the state again would be the only work.
+const IDLE_PAUSE: Duration = Duration::from_secs(60);
+
 /// Says that some input has been sent, at the timestamp that it is sent with.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Receipt {
@@ -58,6 +61,8 @@ pub(crate) struct Keeper {
     writing: Option<Receiver<Result<Folder>>>,
     every: Duration,
     due: Instant,
+    /// Whether there has been an event or a row since the last cut. If not, only the clock has moved.
+    is_stirred: bool,
     last_cut: Option<Progress>,
     cut: Option<Cut>,
     final_snapshot: Option<Snapshot>,
@@ -89,6 +94,7 @@ impl Keeper {
             every,
             // The first is taken at once, so that a crash at any later moment finds the outputs known.
             due: Instant::now() + if outset.is_resumed { every } else { Duration::ZERO },
+            is_stirred: true,
             last_cut: None,
             cut: None,
             final_snapshot: None,
@@ -105,13 +111,15 @@ impl Keeper {
     /// How long it is until a checkpoint can be asked for at `now`, unless something else must happen first.
     pub(super) fn time_to_next(&self, now: Progress) -> Option<Duration> {
         let is_free = self.cut.is_none() && self.folder.is_some() && self.last_cut != Some(now);
-        is_free.then(|| self.due.saturating_duration_since(Instant::now()))
+        let due = self.due + if self.is_stirred { Duration::ZERO } else { IDLE_PAUSE };
+        is_free.then(|| due.saturating_duration_since(Instant::now()))
     }
 
     /// Takes note that a snapshot is being asked for.
     pub(super) fn begin(&mut self, at: Progress) {
         self.cut = Some(Cut { at: Some(at), rows: [None, None], snapshot: None });
         (self.last_cut, self.due) = (Some(at), Instant::now() + self.every);
+        self.is_stirred = self.receipts.iter().any(|(time, receipt)| *time >= at && receipt.intake.rows() > 0);
     }
 
     /// The timestamp of the checkpoint that is under way.
@@ -120,6 +128,7 @@ impl Keeper {
     }
 
     pub(super) fn add_receipt(&mut self, time: Progress, receipt: Receipt) {
+        self.is_stirred |= receipt.intake.rows() > 0;
         self.receipts.push((time, receipt));
     }
 
@@ -132,6 +141,7 @@ impl Keeper {
 
     /// To be called before rows that have the timestamp `time` are written.
     pub(super) fn before_rows(&mut self, time: Progress, is_urgent: bool, sinks: &mut Sinks) -> Result<()> {
+        self.is_stirred = true;
         let cut = self.cut.as_mut().filter(|cut| cut.at.is_some_and(|at| at <= time));
         if let Some(rows @ None) = cut.map(|cut| &mut cut.rows[usize::from(is_urgent)]) {
             *rows = Some(sinks.extents()?);

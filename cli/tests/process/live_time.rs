@@ -50,6 +50,28 @@ fn a_sender_that_stays_away_is_given_up() {
 }
 
 #[test]
+fn a_failure_is_not_hidden_by_a_source_that_holds_the_clock() {
+    let job = Job::empty();
+    let mut run =
+        Service::start(&job, "run", ECHO, &format!("{PORT} --input - --batch-size 1 --limit line-length=1KiB"));
+    let text = numbered(0..100) + &"x".repeat(2000) + "\n";
+    run.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+    run.wait_to_say("<stdin>: line 101 is longer");
+    run.exits(1);
+}
+
+/// The folder is that of a run that was killed in the middle of a line, by the release that fixed this format.
+#[test]
+fn a_journal_of_format_1_is_read() {
+    let job = Job::empty();
+    job.copy_from(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/journals/1").as_ref(), ".");
+    let mut run = Service::start(&job, "run", &job.read("run.epl"), "--input s=- --checkpoint saved");
+    run.child.stdin.take().unwrap().write_all(b"0\n").unwrap();
+    run.exits(0);
+    run.expect([1, 3, 13]);
+}
+
+#[test]
 fn a_fast_clock_makes_no_other_event_late() {
     let job = Job::empty();
     let run = Service::start(&job, "run", ECHO, &format!("{PORT} --idle 0 --lateness 2sec"));

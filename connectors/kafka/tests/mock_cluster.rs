@@ -19,7 +19,6 @@ const ECHO: &str = "CREATE QUERY q SELECT a.n FROM s a PATTERN a";
 
 struct Bench {
     cluster: MockCluster<'static, DefaultProducerContext>,
-    producer: BaseProducer,
     folder: TempDir,
 }
 
@@ -73,8 +72,7 @@ impl Bench {
     fn new() -> Self {
         let cluster = MockCluster::new(1).unwrap();
         ["in", "out"].into_iter().for_each(|topic| cluster.create_topic(topic, 2, 1).unwrap());
-        let producer = ClientConfig::new().set("bootstrap.servers", cluster.bootstrap_servers()).create().unwrap();
-        Self { cluster, producer, folder: TempDir::new().unwrap() }
+        Self { cluster, folder: TempDir::new().unwrap() }
     }
 
     fn address(&self, rest: &str) -> Address {
@@ -82,10 +80,12 @@ impl Bench {
     }
 
     fn publish(&self, partition: i32, messages: impl IntoIterator<Item = String>) {
+        let producer: BaseProducer =
+            ClientConfig::new().set("bootstrap.servers", self.cluster.bootstrap_servers()).create().unwrap();
         for message in messages {
-            self.producer.send(BaseRecord::<(), _>::to("in").partition(partition).payload(&message)).unwrap();
+            producer.send(BaseRecord::<(), _>::to("in").partition(partition).payload(&message)).unwrap();
         }
-        self.producer.flush(Duration::from_secs(30)).unwrap();
+        producer.flush(Duration::from_secs(30)).unwrap();
     }
 
     /// In `options`, `@` is the folder.
@@ -135,7 +135,7 @@ fn a_quiet_topic_raises_a_timeout_but_not_while_its_broker_is_down() {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap().as_millis();
     let event = |after: u128, n: i64| format!("{{\"ts\":{},\"n\":{n}}}", now + after);
     bench.publish(0, [event(0, 1), event(0, 2)]);
-    let run = bench.start("in", program, "--idle 1500", rows.clone());
+    let run = bench.start("in", program, "--idle 2500", rows.clone());
     thread::sleep(Duration::from_millis(1000));
     bench.cluster.broker_down(1).unwrap();
     thread::sleep(Duration::from_millis(3000));

@@ -135,7 +135,7 @@ impl Lane {
     }
 
     /// Says that the lane is connected and caught up, and that a look has just found nothing. Once that has been so for
-    /// `--idle`, each call moves its clock on with the wall clock.
+    /// `--idle`, each call moves its clock on with the wall clock. Two seconds with no call end the quiet spell.
     pub fn quiet(&self) -> io::Result<()> {
         self.tap.note_quiet(&self.name)
     }

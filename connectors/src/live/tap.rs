@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use epl_compiler::panic_message;
@@ -30,6 +30,10 @@ use crate::{Say, lock};
 const MOST_BYTES: usize = 4 << 20;
 /// What an entry counts for, besides its text.
 const ENTRY_BYTES: usize = 256;
+/// A lane that goes for longer without a look was cut off or held up, as its senders may have been.
+const LONGEST_GAP: Micros = 2 * time::SECOND;
+/// How long a failure waits behind entries that are not being read.
+const FAILURE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Tap {
     name: String,
@@ -64,6 +68,9 @@ struct State {
     /// The number of entries in the last checkpoint.
     saved: u64,
     end: Option<Result<(), String>>,
+    /// Whether its failure can no longer wait for its turn.
+    is_overdue: bool,
+    wake_run: Box<dyn Fn() + Send>,
     is_closed: bool,
     quiet: BTreeMap<String, Spell>,
     last_idle: Instant,
@@ -154,6 +161,8 @@ impl Tap {
             saved: mark.totals.entries,
             read: mark,
             end: None,
+            is_overdue: false,
+            wake_run: Box::new(|| ()),
             is_closed: false,
             quiet: BTreeMap::new(),
             last_idle: Instant::now(),
@@ -172,7 +181,24 @@ impl Tap {
                 Err(panic) => Err(format!("its reader panicked: {}", panic_message(&*panic))),
             };
             tap.end(&mut lock(&tap.state), end);
+            tap.press_failure();
         });
+    }
+
+    /// A failure comes after the entries, but those are not read while another source holds the clock back.
+    fn press_failure(&self) {
+        let mut last_read = None;
+        loop {
+            let mut state = lock(&self.state);
+            if state.is_closed || state.end == Some(Ok(())) {
+                return;
+            } else if last_read.replace(state.read.totals.entries) == Some(state.read.totals.entries) {
+                state.is_overdue = true;
+                return (state.wake_run)();
+            }
+            drop(state);
+            thread::sleep(FAILURE_PATIENCE);
+        }
     }
 
     fn end(&self, state: &mut State, end: Result<(), String>) {
@@ -280,6 +306,7 @@ impl Tap {
         state.reasons.remove(lane);
         let (Some(idle), now) = (self.idle, state.now()) else { return state.check_open() };
         let spell = state.quiet.entry(lane.into()).or_insert(Spell { first: now, last_but_one: now, last: now });
+        spell.first = if now - spell.last > LONGEST_GAP { now } else { spell.first };
         (spell.last_but_one, spell.last) = (spell.last, now);
         let is_unread = state.queue.back().is_some_and(|last| matches!(last.entry.change, Change::Quiet { .. }));
         if spell.last_but_one - spell.first < idle || is_unread || state.last_idle.elapsed() < POLL {
@@ -343,9 +370,15 @@ impl Tap {
         lock(&self.state).read = mark;
     }
 
-    /// Has the entries after `mark` come next.
-    pub(super) fn go_back_to(&self, mark: LiveMark) {
+    pub(super) fn overdue_failure(&self) -> Option<String> {
+        let state = lock(&self.state);
+        state.end.as_ref().filter(|_| state.is_overdue)?.clone().err()
+    }
+
+    /// Has the entries after `mark` come next, for the run that `wake` wakes.
+    pub(super) fn go_back_to(&self, mark: LiveMark, wake: impl Fn() + Send + 'static) {
         let mut state = lock(&self.state);
+        state.wake_run = Box::new(wake);
         (state.taken, state.replay, state.read) = (mark.totals.entries, None, mark);
     }
 

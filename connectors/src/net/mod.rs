@@ -28,10 +28,11 @@ pub fn add_message(lines: &mut Vec<u8>, message: &[u8]) {
     lines.push(b'\n');
 }
 
-/// Has reads give up after [`POLL`], and has a peer that has vanished be noticed within about ten seconds.
-pub(crate) fn tune(socket: &TcpStream) -> io::Result<()> {
-    let probes = TcpKeepalive::new().with_time(Duration::from_secs(2)).with_interval(Duration::from_secs(2));
-    SockRef::from(socket).set_tcp_keepalive(&probes.with_retries(4))?;
+/// Has reads give up after [`POLL`], and has a peer that has vanished be noticed `within` 3 to 30 seconds.
+pub(crate) fn tune(socket: &TcpStream, within: Duration) -> io::Result<()> {
+    let pause = Duration::from_secs((within.as_secs() / 3).clamp(1, 10));
+    SockRef::from(socket)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(pause).with_interval(pause).with_retries(2))?;
     socket.set_nonblocking(false)?;
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(POLL))

@@ -70,7 +70,7 @@ fn connect(endpoint: &(String, u16)) -> io::Result<TcpStream> {
     if socket.local_addr()? == socket.peer_addr()? {
         return Err(io::Error::other("cannot connect: nothing listens there"));
     }
-    net::tune(&socket)?;
+    net::tune(&socket, Duration::MAX)?;
     socket.set_write_timeout(Some(POLL)).map(|()| socket)
 }
 

@@ -87,7 +87,8 @@ impl Port {
 
     /// Returns whether the sender has said that it has no more to send.
     fn receive(&self, socket: &TcpStream, peer: SocketAddr, seat: &mut Seat) -> io::Result<bool> {
-        net::tune(socket)?;
+        // One that has vanished must not look quiet for long enough to move the clock.
+        net::tune(socket, self.inbox.0.idle.map_or(Duration::MAX, |idle| Duration::from_micros(idle as u64)))?;
         let mut first = [0; link::KNOCK.len()];
         match socket.peek(&mut first) {
             // Something has only looked whether the port is open.

@@ -17,6 +17,8 @@ use crate::runner::lock;
 
 /// How many of a post's rejected rows its answer describes.
 const DESCRIBED: usize = 100;
+/// A rejected row takes far more memory than the shortest line does, so size alone does not bound a post.
+const MOST_EVENTS: usize = 1_000_000;
 
 type Answer = Result<Response, Error>;
 
@@ -145,6 +147,9 @@ fn post(service: &Service, request: &Request, stream: Option<&str>) -> Answer {
     let items = body::items(text.trim_start_matches('\u{feff}'));
     let items =
         items.map_err(|fault| bad_request(format!("the body is not JSON, so none of it was taken: {fault}")))?;
+    if items.len() > MOST_EVENTS {
+        return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a post has at most {MOST_EVENTS} events")));
+    }
     let field = service.job.reading.stream_field.as_deref().unwrap_or(STREAM_NAME);
     let label = stream.map(|stream| format!("{}:{}", json!(field), json!(stream)));
     let Some(verdict) = service.post(body::json_lines(&items, label.as_deref()))? else {

@@ -1,7 +1,7 @@
 //! Posted events, as a live source.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
@@ -26,6 +26,8 @@ pub(super) struct Posts {
     pub unused_lag: OnceLock<Micros>,
     /// While posts are turned away, their absence says nothing.
     pub is_refusing: AtomicBool,
+    /// Nor does it while senders wait for their answers.
+    unanswered: AtomicUsize,
 }
 
 pub(super) struct PostSource(pub Arc<Posts>);
@@ -52,6 +54,7 @@ impl Posts {
     fn pass_time(&self, inbox: &Inbox) -> io::Result<()> {
         match (&*lock(&self.lane), self.unused_lag.get(), self.is_refusing.load(Ordering::SeqCst)) {
             (Some(lane), _, true) => lane.pause("posts are being refused"),
+            (Some(lane), ..) if self.unanswered.load(Ordering::SeqCst) > 0 => lane.pause("a post is waiting"),
             (Some(lane), _, false) => lane.quiet()?,
             (None, Some(lag), false) => {
                 inbox.lane(UNUSED)?.promise(time::from_timestamp(jiff::Timestamp::now()) - lag)?
@@ -73,6 +76,9 @@ impl Posts {
             }
         };
         drop(open);
-        lane.send_checked(lines, || self.is_refusing.load(Ordering::SeqCst))
+        self.unanswered.fetch_add(1, Ordering::SeqCst);
+        let verdict = lane.send_checked(lines, || self.is_refusing.load(Ordering::SeqCst));
+        self.unanswered.fetch_sub(1, Ordering::SeqCst);
+        verdict
     }
 }

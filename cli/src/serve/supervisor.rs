@@ -30,8 +30,9 @@ use crate::summary::count;
 use crate::{Console, UsageError};
 
 const CHECKPOINTS: &str = "checkpoints";
-/// The name of the output that takes the rows that no `--output` does.
-const NOWHERE: &str = "subscribers only";
+/// The outputs that take the rows that no `--output` does. Those of queries with a deadline have one to themselves, so
+/// that they do not wait for the others.
+const NOWHERE: [&str; 2] = ["subscribers only", "subscribers only, at once"];
 /// The least time between the start of a run and rebuilding it unasked.
 const REGROUPING_GAP: Duration = Duration::from_secs(10);
 
@@ -89,6 +90,18 @@ fn say_start(first: &Candidate, destinations: &Destinations, console: &Console) 
     console.say(format_args!("{programs}, with {}", count(plan.named_queries().len() as u64, "query", "queries")));
 }
 
+/// `given`, with an output for the rows that would otherwise be printed.
+fn with_every_query(given: &Destinations, plan: &Plan) -> Destinations {
+    let (mut destinations, [usual, urgent]) = (given.clone(), NOWHERE);
+    let has_output = |query: Option<&String>| given.outputs.iter().any(|output| output.0.as_ref() == query);
+    if !has_output(None) {
+        let waiting = plan.named_queries().iter().filter(|one| one.deadline.is_some() && !has_output(Some(&one.name)));
+        destinations.outputs.extend(waiting.map(|query| (Some(query.name.clone()), urgent.into())));
+        destinations.outputs.push((None, usual.into()));
+    }
+    destinations
+}
+
 /// Why a plan that has compiled cannot take the place of the last.
 fn refusal(failure: Error) -> Refusal {
     match failure.downcast_ref::<Unfit>() {
@@ -126,7 +139,7 @@ impl Supervisor {
         let backlog = Arc::new(Backlog::new(args.backlog.as_u64().try_into()?));
         let watch = Arc::new(Watch { backlog, figures: Mutex::default(), regroups_at: Mutex::default(), regroup });
 
-        let (mut job, mut destinations) =
+        let (mut job, destinations) =
             (Job { deployed: Some(Vec::new()), ..args.job.clone() }, args.destinations.clone());
         // It comes first so that its number, and with that its journal, stays when other inputs are added.
         job.inputs.insert(0, SourceSpec { stream: None, path: posts::NAME.into() });
@@ -134,10 +147,7 @@ impl Supervisor {
         let folder = args.state.join(CHECKPOINTS);
         connect((&job, &destinations), Some((&folder, &signals)), console);
         destinations.outlets.watch(Watcher(watch.clone()));
-        if destinations.outputs.iter().all(|output| output.0.is_some()) {
-            destinations.outlets.add(NOWHERE, Discard);
-            destinations.outputs.push((None, NOWHERE.into()));
-        }
+        NOWHERE.into_iter().for_each(|name| destinations.outlets.add(name, Discard));
 
         let stored = Programs::load(&args.state)?;
         let mut programs = stored.clone();
@@ -226,7 +236,8 @@ impl Supervisor {
             Checkpoints::open(Some(&self.folder.join(CHECKPOINTS)), self.every, signals.clone(), console)?;
         let (plan, stdout) = (opened.plan.clone(), Box::new(self.stdout.clone()));
         let bookmarks = opened.files.bookmarks(&vec![true; opened.files.chunk_count()])?.into();
-        let (settings, terms) = ((job, &self.destinations), (&ClusterArgs::default(), &reset[..]));
+        let destinations = with_every_query(&self.destinations, &plan);
+        let (settings, terms) = ((job, &destinations), (&ClusterArgs::default(), &reset[..]));
         let (mut run, fitting) = set_up(opened, settings, terms, Some(checkpoints), stdout, console)?;
         let turnover = turnover(&before.plan, &plan, run.resume.as_ref(), &fitting);
         programs.reset = fitting.changed;

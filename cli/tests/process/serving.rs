@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -109,6 +110,7 @@ fn a_post_is_told_what_became_of_each_event_and_the_metrics_count_them() {
     assert_eq!(answer, json!({"accepted": 2, "unread": 1, "rejected": [], "rejected_count": 0}));
     assert_eq!(server.ok("POST /events/t", named[1].to_string())["unread"], 0);
     server.assert_refuses("POST /events/s", "[{}", 400, "none of it was taken");
+    server.assert_refuses("POST /events/s", "1\n".repeat(1_000_001), 413, "at most 1000000 events");
     server.assert_refuses("POST /events/nobody", "{}", 404, "no input stream `nobody`");
 
     let of = |name: &str, query: &str| server.metric(&format!(r#"epl_query_{name}{{program="p",query="{query}"}}"#));
@@ -223,6 +225,37 @@ fn a_timeout_fires_when_nothing_more_is_posted() {
     let mut rows = server.subscribe("");
     server.ok("POST /events", r#"{"n": 4}"#);
     assert_eq!(brief(rows.next().unwrap()), "silent 4");
+}
+
+#[test]
+fn a_sender_that_is_kept_waiting_by_an_output_is_not_taken_for_quiet() {
+    let job = Job::empty();
+    let mut command = Server::command(env!("CARGO_BIN_EXE_epl"), &job, "--idle 2sec --workers 1 --output -");
+    let (mut printed, stdout) = std::io::pipe().unwrap();
+    command.stdout(stdout);
+    let server = Server::spawn(&job, command);
+    server.ok("PUT /programs/all", format!("{STREAM}select id from s"));
+    std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_secs(4));
+        std::io::copy(&mut printed, &mut std::io::sink())
+    });
+    // The events are old, so the first step of the clock by the wall would make all the rest late.
+    (0..60).for_each(|n| post(&server, n, &"x".repeat(20_000), 1));
+}
+
+#[test]
+fn the_run_is_rebuilt_unasked_once_a_new_rule_can_share_with_the_others() {
+    let job = Job::empty();
+    let server = Server::start(&job, "--checkpoint-every 1h");
+    let rule = |n: u8| format!("CREATE QUERY r{n} SELECT a.n FROM s a, s b PATTERN a;b WHERE b.n = {n} WITHIN 100;");
+    server.ok("PUT /programs/many", (1..10).map(rule).collect::<String>());
+    server.ok("POST /events", r#"{"n": 1}"#);
+    server.ok("PUT /programs/one", rule(0));
+    let checkpoints =
+        || Vec::from_iter(job.path("saved/checkpoints").read_dir().unwrap().map(|file| file.unwrap().path()));
+    let before = checkpoints();
+    wait_until("a new run", || checkpoints() != before);
+    assert_eq!(server.ok("GET /queries", "")["queries"][9]["name"], "r0");
 }
 
 #[test]

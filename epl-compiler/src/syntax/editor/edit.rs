@@ -48,7 +48,7 @@ pub enum Edit {
     Count(String),
 }
 
-/// The outcome of an [`edit`].
+/// The outcome of an [`edit()`].
 #[derive(Clone, Debug, Serialize)]
 pub struct Edited {
     /// The whole program.

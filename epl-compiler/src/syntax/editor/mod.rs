@@ -1,7 +1,7 @@
 //! What an editor needs to know of a program, so that it needs no parser of its own.
 //!
 //! [`describe`] gives the colours, the streams and each query's pattern, even of a program that has errors.
-//! [`edit`] changes a pattern in the text. [`Diagnostics::remarks`](crate::Diagnostics::remarks) gives the errors.
+//! [`edit()`] changes a pattern in the text. [`Diagnostics::remarks`](crate::Diagnostics::remarks) gives the errors.
 //!
 //! ```
 //! use epl_compiler::editor::{Edit, edit};
@@ -94,7 +94,7 @@ pub struct Query {
     pub writes: Vec<usize>,
     /// Its pattern.
     pub drawing: Drawing,
-    /// Whether [`edit`] takes it: it is SODSQL, and not inside XML.
+    /// Whether [`edit()`] takes it: it is SODSQL, and not inside XML.
     pub is_editable: bool,
 }
 

@@ -46,6 +46,8 @@ impl Session {
         let mut options = Options {
             only: job.only.clone(),
             has_modules: job.deployed.is_some(),
+            // A server always has an input, so its first compilation can be the draft.
+            assumes_intervals: job.deployed.is_some(),
             lineage: job.lineage,
             timezone: job.reading.timezone.clone(),
             limits,
@@ -73,7 +75,12 @@ impl Session {
             ..read_options
         };
         // Only the data can tell whether events have a length. Until then a query that needs one must stay in the plan.
-        let draft = timely_epl::compile_with(sources.clone(), &Options { assumes_intervals: true, ..options.clone() })?;
+        let draft = match options.assumes_intervals {
+            true => program.clone(),
+            false => {
+                timely_epl::compile_with(sources.clone(), &Options { assumes_intervals: true, ..options.clone() })?
+            }
+        };
         if job.inputs.is_empty() {
             program.warnings = draft.warnings;
         }

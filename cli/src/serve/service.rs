@@ -10,7 +10,7 @@ use epl_compiler::nearest_name;
 use epl_connectors::{Bookmark, Verdict};
 use serde::Serialize;
 use timely_epl::plan::Query;
-use timely_epl::{Diagnostics, Plan};
+use timely_epl::{Diagnostics, Options, Plan, Source};
 
 use super::posts::Posts;
 use super::programs::Programs;
@@ -135,6 +135,16 @@ impl Candidate {
         own.map(|query| query.1.name.clone()).collect()
     }
 
+    fn warnings_of(&self, program: &str) -> String {
+        // The texts inside a model are named after it.
+        let is_own = |source: &Source| source.name.split(',').next() == Some(program);
+        let own = self.programs.text(program).map(|text| Source::new(program, text));
+        let options = Options { limits: self.opened.plan.limits, ..Options::default() };
+        let has_sockets = epl_compiler::sockets(Vec::from_iter(own), &options).is_ok_and(|all| !all.is_empty());
+        let of_sockets = "\n\nwarning: a server opens no socket that a model names; give it --input and --output";
+        self.warnings.clone().about(is_own).to_string() + if has_sockets { of_sockets } else { "" }
+    }
+
     /// Lets a program's queries start afresh, and the streams that drop duplicates, which it may declare.
     pub fn allow_changes_in(&mut self, program: &str) {
         let plan = &self.opened.plan;
@@ -197,9 +207,7 @@ impl Service {
             return Err(Refusal::of_bystanders(&renamed));
         }
         let queries = candidate.queries_of(name);
-        // The texts inside a model are named after it.
-        let warnings =
-            candidate.warnings.clone().about(|source| source.name.split(',').next() == Some(name)).to_string();
+        let warnings = candidate.warnings_of(name);
         let mut turnover = self.run_next(candidate, &orders)?;
         turnover.warnings = [warnings, turnover.warnings].join("\n\n").trim().into();
         lock(&self.watch.figures).changes += 1;

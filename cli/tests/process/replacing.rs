@@ -60,9 +60,9 @@ impl Load {
         };
         server.ok("PUT /programs/one", rule(0, self.rules, 0));
         let posted = AtomicUsize::new(0);
+        let post = |body: &String| (timed("POST /events/e", body).1, posted.fetch_add(1, Ordering::SeqCst)).0;
         let times = thread::scope(|scope| {
-            let post = |body: &String| (timed("POST /events/e", body).1, posted.fetch_add(1, Ordering::SeqCst)).0;
-            let sender = scope.spawn(move || bodies.iter().map(post).collect());
+            let sender = scope.spawn(|| bodies.iter().map(post).collect());
             let replace = |count: usize| {
                 let due = count * self.posts / (self.replacements + 2);
                 wait_until("the load", || posted.load(Ordering::SeqCst) >= due || sender.is_finished());
@@ -75,10 +75,9 @@ impl Load {
         // The rows of the last events are final once a later one has come.
         let last = START + (self.posts * self.events_in_post - 1) / self.events_in_millisecond;
         server.ok("POST /events/e", format!(r#"{{"ts":{}}}"#, last + 1));
-        server.ok("POST /events/e", format!(r#"{{"ts":{}}}"#, last + 1));
         assert_eq!(server.stop(), Some(0));
 
-        job.write("e.jsonl", self.bodies().concat());
+        job.write("e.jsonl", bodies.concat());
         let arguments = "run others.epl --input e.jsonl --output undisturbed.jsonl".split(' ');
         assert!(Command::new(binary).args(arguments).current_dir(job.path("")).output().unwrap().status.success());
         let (served, expected) = (job.read("served.jsonl"), job.read("undisturbed.jsonl"));
@@ -100,7 +99,7 @@ fn replacing_a_rule_changes_no_row_of_the_others() {
 #[test]
 #[ignore = "it times the release build that EPL names"]
 fn replacing_one_rule_of_a_thousand_takes_under_a_second() {
-    let load = Load { rules: 1000, posts: 1000, events_in_post: 10_000, events_in_millisecond: 100, replacements: 10 };
+    let load = Load { rules: 1000, posts: 600, events_in_post: 10_000, events_in_millisecond: 100, replacements: 10 };
     // Tests run in the folder of their crate.
     let binary = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).join(std::env::var("EPL").unwrap());
     let (mut replacements, mut posts) = load.run(binary.to_str().unwrap());

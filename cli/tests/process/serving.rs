@@ -218,6 +218,18 @@ fn an_event_that_is_dated_far_ahead_does_not_keep_new_queries_waiting() {
 }
 
 #[test]
+fn a_program_is_given_its_own_warnings_and_no_others() {
+    let job = Job::empty();
+    let server = Server::start(&job, "");
+    let warnings = |name: &str, text: &str| server.ok(&format!("PUT /programs/{name}"), text)["warnings"].to_string();
+    let loose = "SELECT a.n FROM s a, s b PATTERN a;b WHERE a.id = b.id WITHIN 5 BATCHMODE";
+    assert!(warnings("loose", loose).contains("--> loose:1"));
+    assert_eq!(warnings("plain", "select n from s"), r#""""#);
+    let model = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/messages/warn_model_with_every_adaptor.xml");
+    assert!(warnings("model", &std::fs::read_to_string(model).unwrap()).contains("opens no socket"));
+}
+
+#[test]
 fn a_timeout_fires_when_nothing_more_is_posted() {
     let job = Job::empty();
     let server = Server::start(&job, "--lateness 0 --idle 100ms");

@@ -1,7 +1,8 @@
 //! The folder of checkpoints: a lock, and the last two, each in one file that is whole or not there.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -27,10 +28,15 @@ fn cannot_use(folder: &Path) -> String {
     format!("cannot keep checkpoints in {}", folder.display())
 }
 
-/// Makes the folder if need be. The system lets go of the lock when the process ends, however that comes about.
+/// Makes the folder if need be, for its owner alone, since it holds events. The system lets go of the lock
+/// when the process ends, however that comes about.
 pub(crate) fn lock_folder(path: &Path) -> Result<File> {
-    let lock =
-        fs::create_dir_all(path).and_then(|()| File::create(path.join("lock"))).with_context(|| cannot_use(path))?;
+    let lock = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .and_then(|()| File::create(path.join("lock")))
+        .with_context(|| cannot_use(path))?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => bail!("another run is using the checkpoints in {}", path.display()),
         locked => locked.map(|()| lock).map_err(io::Error::from).with_context(|| cannot_use(path)),
@@ -79,9 +85,10 @@ impl Folder {
 }
 
 /// Gives `path` these bytes, by way of `draft` beside it, so that after a crash it has all of them or what it had.
+/// Only its owner may read it.
 pub(crate) fn write_whole(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
     let write = || {
-        let mut stored = File::create(draft)?;
+        let mut stored = File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
         stored.write_all(bytes)?;
         stored.sync_all()?;
         fs::rename(draft, path)?;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use timely_epl::Limit;
 use timely_epl::plan::{Query, STREAM_NAME};
 
+use super::posts::Receipt;
 use super::programs::check_name;
 use super::service::{Refusal, Service};
 use super::{body, metrics};
@@ -152,8 +153,16 @@ fn post(service: &Service, request: &Request, stream: Option<&str>) -> Answer {
     }
     let field = service.job.reading.stream_field.as_deref().unwrap_or(STREAM_NAME);
     let label = stream.map(|stream| format!("{}:{}", json!(field), json!(stream)));
-    let Some(verdict) = service.post(body::json_lines(&items, label.as_deref()))? else {
-        return Ok(Response::json(&json!({ "stored": items.len() })).status(StatusCode::ACCEPTED));
+    let verdict = match service.post(body::json_lines(&items, label.as_deref()))? {
+        Receipt::Read(verdict) => verdict,
+        Receipt::Stored => {
+            let answer = json!({ "stored": items.len(), "cause": service.hold_up() });
+            return Ok(Response::json(&answer).status(StatusCode::ACCEPTED));
+        }
+        Receipt::NoRoom => {
+            let message = format!("too many events are waiting, so none was taken: {}", service.hold_up());
+            return Err(Error::from(Refusal::Unavailable(message)).header("retry-after", "1"));
+        }
     };
 
     let describe = |&(number, ref cause): &(u64, String)| json!({ "index": number - 1, "line": items[number as usize - 1].line, "cause": cause });

@@ -73,9 +73,10 @@ pub(crate) fn run(args: &ServeArgs, stdout: Box<dyn Write + Send>, console: &Con
         bail!(UsageError("a server runs every query for ever, so it takes no --only or --until".into()));
     }
     let _lock = lock_folder(&args.state)?;
-    let (server, (token, place)) = (args.listening.bind(PORT)?, token::find(&args.state)?);
+    let (token, place) = token::find(&args.state)?;
     let supervisor = Supervisor::start(args, stdout, console)?;
-    let service = Arc::clone(&supervisor.service);
+    // Opening the inputs can take long, and a client is better refused than left waiting.
+    let (server, service) = (args.listening.bind(PORT)?, Arc::clone(&supervisor.service));
     console.say(format_args!("listening on {}; the token is in {place}", server.url()));
     if !server.address.ip().is_loopback() {
         console.say("warning: other machines can connect, and nothing is encrypted; put a proxy with TLS in front");

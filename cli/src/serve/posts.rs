@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use epl_connectors::{Inbox, Lane, POLL, Source, Verdict};
 use timely_epl::time::{self, Micros};
@@ -16,6 +17,18 @@ pub(super) const NAME: &str = "posted";
 const POSTS: &str = "posts";
 /// The lane that there is until the first post, if other live sources would otherwise wait for that.
 const UNUSED: &str = "unused";
+/// How long a post waits to be taken and read.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What has become of a post.
+pub(super) enum Receipt {
+    /// It is on disk, and has been parsed.
+    Read(Verdict),
+    /// It is on disk, and will be parsed later.
+    Stored,
+    /// It was not taken, since too much is unread.
+    NoRoom,
+}
 
 #[derive(Default)]
 pub(super) struct Posts {
@@ -52,33 +65,43 @@ impl Source for PostSource {
 
 impl Posts {
     fn pass_time(&self, inbox: &Inbox) -> io::Result<()> {
-        match (&*lock(&self.lane), self.unused_lag.get(), self.is_refusing.load(Ordering::SeqCst)) {
-            (Some(lane), _, true) => lane.pause("posts are being refused"),
-            (Some(lane), ..) if self.unanswered.load(Ordering::SeqCst) > 0 => lane.pause("a post is waiting"),
-            (Some(lane), _, false) => lane.quiet()?,
-            (None, Some(lag), false) => {
-                inbox.lane(UNUSED)?.promise(time::from_timestamp(jiff::Timestamp::now()) - lag)?
+        let is_refusing = self.is_refusing.load(Ordering::SeqCst);
+        match (&*lock(&self.lane), self.unused_lag.get()) {
+            (Some(lane), _) if is_refusing || !lane.has_room() => lane.pause("posts are being refused"),
+            (Some(lane), _) if self.unanswered.load(Ordering::SeqCst) > 0 => lane.pause("a post is waiting"),
+            (Some(lane), _) => lane.quiet()?,
+            (None, Some(lag)) => {
+                let (lane, now) = (inbox.lane(UNUSED)?, time::from_timestamp(jiff::Timestamp::now()));
+                (!is_refusing && lane.has_room()).then(|| lane.promise(now - lag)).transpose()?;
             }
-            (None, ..) => {}
+            (None, None) => {}
         }
         Ok(())
     }
 
-    /// Returns once the lines are on disk and have been parsed. They are not parsed yet if the queries stop.
-    pub fn send(&self, lines: Vec<u8>) -> io::Result<Option<Verdict>> {
+    fn lane(&self) -> io::Result<Lane> {
         let (inbox, mut open) = (self.inbox.wait(), lock(&self.lane));
-        let lane = match &*open {
-            Some(lane) => lane.clone(),
-            None => {
-                let lane = open.insert(inbox.lane(POSTS)?).clone();
-                open_lane(inbox, UNUSED).iter().try_for_each(Lane::close)?;
-                lane
-            }
-        };
-        drop(open);
+        if let Some(lane) = &*open {
+            return Ok(lane.clone());
+        }
+        let lane = open.insert(inbox.lane(POSTS)?).clone();
+        open_lane(inbox, UNUSED).iter().try_for_each(Lane::close).map(|()| lane)
+    }
+
+    /// It never waits for long, since an output or another source can hold the run up for any length of time.
+    pub fn send(&self, lines: Vec<u8>) -> io::Result<Receipt> {
+        let (lane, began) = (self.lane()?, Instant::now());
+        let gives_up = || began.elapsed() >= PATIENCE || self.is_refusing.load(Ordering::SeqCst);
         self.unanswered.fetch_add(1, Ordering::SeqCst);
-        let verdict = lane.send_checked(lines, || self.is_refusing.load(Ordering::SeqCst));
+        let receipt = loop {
+            if lane.has_room() {
+                break lane.send_checked(lines, gives_up).map(|verdict| verdict.map_or(Receipt::Stored, Receipt::Read));
+            } else if gives_up() {
+                break Ok(Receipt::NoRoom);
+            }
+            thread::sleep(Duration::from_millis(2));
+        };
         self.unanswered.fetch_sub(1, Ordering::SeqCst);
-        verdict
+        receipt
     }
 }

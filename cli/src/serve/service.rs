@@ -12,7 +12,7 @@ use serde::Serialize;
 use timely_epl::plan::Query;
 use timely_epl::{Diagnostics, Options, Plan, Source};
 
-use super::posts::Posts;
+use super::posts::{Posts, Receipt};
 use super::programs::Programs;
 use super::watch::Watch;
 use crate::Console;
@@ -174,12 +174,22 @@ impl Service {
         self.signals.hold().ok_or_else(Refusal::stopping)
     }
 
-    pub fn post(&self, lines: Vec<u8>) -> Result<Option<Verdict>, Refusal> {
+    pub fn post(&self, lines: Vec<u8>) -> Result<Receipt, Refusal> {
         let _hold = self.hold()?;
         match self.stoppage() {
             Some(cause) => Err(Refusal::Unavailable(format!("the queries have stopped: {cause}"))),
-            None if lines.is_empty() => Ok(Some(Verdict::default())),
+            None if lines.is_empty() => Ok(Receipt::Read(Verdict::default())),
             None => self.posts.send(lines).map_err(|cause| Refusal::Failed(cause.into())),
+        }
+    }
+
+    /// Why posts are not being read.
+    pub fn hold_up(&self) -> String {
+        let slowest = self.job.taps.statuses().into_iter().min_by_key(|source| (source.clock, source.has_unread));
+        match (self.stoppage(), slowest.filter(|source| !source.has_unread)) {
+            (Some(cause), _) => cause,
+            (None, Some(source)) => format!("the clock is held back by {}: {}", source.name, source.reason),
+            (None, None) => "the queries or an output are behind".into(),
         }
     }
 

@@ -1,13 +1,11 @@
 //! Where the server's token comes from. It is never on the command line, which other users can read.
 
-use std::env;
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::checkpoint::write_whole;
 use crate::http::Token;
 
 const VARIABLE: &str = "EPL_TOKEN";
@@ -20,10 +18,7 @@ pub(super) fn find(folder: &Path) -> Result<(Token, String)> {
     let (path, draft) = (folder.join("token"), folder.join("token.draft"));
     let read = || {
         if !path.try_exists()? {
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            writeln!(file, "{}", Token::random()?.reveal())?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
+            write_whole(&path, &draft, format!("{}\n", Token::random()?.reveal()).as_bytes())?;
         }
         Token::new(&fs::read_to_string(&path)?)
     };

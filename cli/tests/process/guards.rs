@@ -13,7 +13,10 @@ fn a_request_needs_the_token_its_own_host_and_its_own_origin() {
     let job = Job::empty();
     let server = Server::start(&job, "--allow-host epl.test --allow-origin https://Dash.test:443/");
     assert!(server.address.starts_with("127.0.0.1:") && server.token.len() == 64);
-    assert_eq!(job.path("saved/token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    server.ok("PUT /programs/p", "select n from s");
+    for name in ["saved", "saved/token", "saved/programs.json", "saved/checkpoints"] {
+        assert_eq!(job.path(name).metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
+    }
     let (right, own) = (format!("Bearer {}", server.token), format!("http://{}", server.address));
     for line in [
         "GET /programs",

@@ -256,6 +256,27 @@ fn a_sender_that_is_kept_waiting_by_an_output_is_not_taken_for_quiet() {
 }
 
 #[test]
+fn posts_and_signals_are_answered_while_another_source_holds_the_clock() {
+    let job = Job::empty();
+    let arguments = "--lateness 0 --idle 100ms --workers 1 --output rows.jsonl";
+    let server = Server::start(&job, &format!("{arguments} --input tcp://127.0.0.1:0"));
+    server.ok("PUT /programs/p", TOTAL);
+    let (mut taken, mut stored) = (0, 0);
+    let refusal = loop {
+        let padding = "x".repeat(if stored > 0 { 5 << 20 } else { 1 });
+        match server.ask("POST /events/s", json!({ "id": padding, "n": 1 }).to_string()) {
+            (503, refusal) => break refusal,
+            (status, _) => (taken, stored) = (taken + 1, stored + u64::from(status == 202)),
+        }
+    };
+    assert!(stored > 0 && refusal["error"].as_str().unwrap().contains("held back by tcp://"), "{refusal}");
+    assert_eq!(server.stop(), Some(0));
+    let _server = Server::start(&job, arguments);
+    wait_until("the rows", || job.read("rows.jsonl").matches('\n').count() as u64 == taken);
+    assert_eq!(written(&job).pop(), Some(format!("total {taken}")));
+}
+
+#[test]
 fn the_run_is_rebuilt_unasked_once_a_new_rule_can_share_with_the_others() {
     let job = Job::empty();
     let server = Server::start(&job, "--checkpoint-every 1h");

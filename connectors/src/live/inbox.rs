@@ -119,6 +119,12 @@ impl Lane {
         }
     }
 
+    /// Whether the run is keeping up, so that [`Lane::promise`] would not wait. [`Lane::send_checked`] never waits for
+    /// that, so ask first.
+    pub fn has_room(&self) -> bool {
+        self.tap.has_room()
+    }
+
     /// As [`Lane::send_at`], without the wait.
     pub(crate) fn put(&self, lines: Vec<u8>, position: Option<Vec<u8>>) -> io::Result<()> {
         self.tap.put_rows(&self.name, lines, position, None)

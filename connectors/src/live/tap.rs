@@ -292,6 +292,10 @@ impl Tap {
         self.append(&mut state, Item { entry: Entry { wall, change }, text, reply })
     }
 
+    pub(super) fn has_room(&self) -> bool {
+        lock(&self.state).queued_bytes + ENTRY_BYTES < MOST_BYTES
+    }
+
     pub fn wait_for_room(&self) -> io::Result<()> {
         let mut state = lock(&self.state);
         while state.queued_bytes >= MOST_BYTES && state.check_open().is_ok() {

@@ -24,7 +24,6 @@ pub struct Engine {
     outbox: Outbox,
     began: Began,
     labels: OnceLock<Arc<[Label]>>,
-    most_work: Option<u64>,
 }
 
 impl Engine {
@@ -46,13 +45,7 @@ impl Engine {
             outbox,
             began,
             labels,
-            most_work: None,
         }
-    }
-
-    /// Has it stop for good soon after its [`work`](Self::work) has passed `most`.
-    pub fn with_most_work(self, most: u64) -> Self {
-        Self { most_work: Some(most), ..self }
     }
 
     /// A measure of what its nodes have done, which is the same in every run. Looking at one candidate counts as one.
@@ -60,7 +53,7 @@ impl Engine {
         self.stages.iter().map(Stage::work).sum()
     }
 
-    /// Whether it has passed the limit on state or on work, so that rows are missing.
+    /// Whether it has passed the limit on state or been told to stop, so that rows are missing.
     pub fn has_stopped(&self) -> bool {
         self.stages.iter().any(Stage::has_stopped)
     }
@@ -76,29 +69,34 @@ impl Engine {
 
     /// Promises that no event that ends before `watermark` is still to come, and makes the rows that this settles.
     pub fn advance(&mut self, watermark: Micros) {
-        if !self.has_finished {
-            self.watermark = self.watermark.max(watermark);
-            self.run(Some(self.watermark));
-        }
+        self.run_while(Some(watermark), |_| true);
     }
 
     /// Ends the input. The clock goes on to where it stops, and every later event is rejected.
     pub fn finish(&mut self) {
-        if !std::mem::replace(&mut self.has_finished, true) {
-            self.run(None);
-            self.stages.iter_mut().for_each(|stage| stage.finish(&mut self.outbox));
-        }
+        self.run_while(None, |_| true);
     }
 
-    fn run(&mut self, watermark: Option<Micros>) {
-        let Some(reading) = self.clock.read(watermark) else { return };
-        for index in 0..self.stages.len() {
-            while self.stages[index].run(reading, &mut self.outbox) < reading.horizon {
-                if self.most_work.is_some_and(|most| self.work() > most) {
-                    return self.stages.iter_mut().for_each(Stage::stop);
+    /// As [`advance`](Self::advance), or with no watermark as [`finish`](Self::finish). If that is much work, `go_on`
+    /// is called now and then, and may take the rows so far. Once it returns false, the engine stops for good.
+    pub fn run_while(&mut self, watermark: Option<Micros>, mut go_on: impl FnMut(&mut Self) -> bool) {
+        if self.has_finished {
+            return;
+        }
+        self.has_finished = watermark.is_none();
+        self.watermark = self.watermark.max(watermark.unwrap_or(BEGINNING));
+        if let Some(reading) = self.clock.read(watermark.map(|_| self.watermark)) {
+            for index in 0..self.stages.len() {
+                while self.stages[index].run(reading, &mut self.outbox) < reading.horizon {
+                    if !go_on(self) {
+                        self.stages.iter_mut().for_each(Stage::stop);
+                    }
                 }
+                self.deliver();
             }
-            self.deliver();
+        }
+        if self.has_finished {
+            self.stages.iter_mut().for_each(|stage| stage.finish(&mut self.outbox));
         }
     }
 

@@ -271,9 +271,7 @@ impl<'a> Case<'a> {
             let text = found.iter().map(Item::to_string).chain(found.is_empty().then(|| NONE.into()));
             outcome.edits.push(self.test.replace(Part::Rows, text.collect()));
         } else if lines.is_empty() {
-            bail!(
-                "it expects nothing: give it a section `--- rows` with the rows or `{NONE}`, or let --update record them"
-            );
+            bail!("it expects nothing: list the rows, or `{NONE}`, under `--- rows`, or let --update record them");
         } else if !diff.is_empty() {
             outcome.faults.push(diff.text());
             outcome.faults.extend(diff.absent().map(

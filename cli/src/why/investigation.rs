@@ -21,8 +21,8 @@ use crate::summary::count;
 pub(super) const WHOLE_RUN: Cost = Cost { rows: 2_000_000, work: 500_000_000, time: Duration::from_secs(60) };
 /// What a relaxed query may cost beyond a few times what the query did.
 const MARGIN: Cost = Cost { rows: 50_000, work: 20_000_000, time: Duration::from_secs(5) };
-/// The bytes that a relaxed query may hold. This also bounds the matches of one instant.
-const RELAXED_STATE: usize = 128 << 20;
+/// The bytes that a relaxed query may hold, and how many more for each event. This also bounds the matches of an instant.
+const RELAXED_STATE: (usize, usize) = (32 << 20, 200);
 /// Added to the distance of a miss whose events are all in matches anyway.
 const ALREADY_MATCHED: f64 = 0.5;
 /// The most queries that one report follows upstream.
@@ -168,14 +168,16 @@ impl<'a> Investigation<'a> {
             (self.matches, self.known.kept) = (rows, kept);
             self.known.cut_at = self.known.cut_at.into_iter().chain(replay.cut_at).min();
             self.pending_until = replay.pending_until();
-            if at + 1 == levels.len() {
-                let Cost { rows, work, time } = replay.cost;
-                let rows = 2 * rows + self.recording.events as u64 + MARGIN.rows;
-                self.budget = Cost { rows, work: 4 * work + MARGIN.work, time: 8 * time + MARGIN.time };
+            if replay.cut_at.is_none() || at == 0 {
+                // All other probes are compared with the matches, so listing those gets more room.
+                let (Cost { rows, work, time }, room) = (replay.cost, if at + 1 < levels.len() { 4 } else { 1 });
+                let rows = 2 * rows + room * (self.recording.events as u64 + MARGIN.rows);
+                self.budget = Cost { rows, work: 4 * work + room * MARGIN.work, time: 8 * time + MARGIN.time };
             }
         }
-        let too_many =
-            |time| format!("there are too many matches to list, so the counts are of those before {}", moment(time));
+        let too_many = |time| {
+            format!("there are too many matches to list, so misses were looked for only before {}", moment(time))
+        };
         self.report.notes.extend(self.known.cut_at.map(|time| too_many(time.max(self.recording.extent.0))));
         Ok(())
     }
@@ -322,7 +324,8 @@ impl<'a> Investigation<'a> {
         mut then: impl FnMut(Sighting),
     ) -> Result<Replay> {
         let (recording, subject, focus) = (self.recording, self.subject, self.focus);
-        let plan = recording.inquiry.compile(trial, suspect.map(|_| RELAXED_STATE))?;
+        let plan =
+            recording.inquiry.compile(trial, suspect.map(|_| RELAXED_STATE.0 + RELAXED_STATE.1 * recording.events))?;
         let reader = Reader::new(&plan, subject, &recording.sources);
         let step = trial.clause.as_ref().and_then(|clause| self.step_of(clause));
         let stops_all = step.is_some_and(|(funnel, at)| funnel.steps[at].passed == 0);
@@ -330,6 +333,7 @@ impl<'a> Investigation<'a> {
         // With events of one time, or in any order, a match turns up again with its aliases swapped.
         let swaps = matches!(trial.obstacle, Some(Obstacle::Tie(_) | Obstacle::Order));
         let (known, mut matched) = (&mut self.known, Vec::new());
+        let variation = Variation { horizon: known.cut_at, ..variation };
         let replay = recording.play(&plan, variation, self.budget, |batch, row| {
             let sighting = reader.read(batch, row);
             let is_new = known.cut_at.is_none_or(|time| sighting.end < time)

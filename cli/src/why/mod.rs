@@ -30,7 +30,8 @@ use crate::{Console, Status, UsageError};
 #[command(next_help_heading = "Debugging")]
 pub(crate) struct WhyArgs {
     /// In place of rows, print what each condition of this query let through, and what stopped its nearest misses
-    #[arg(long, value_name = "QUERY", conflicts_with_all = ["outputs", "format", "rejects", "row_ids", "folder", "processes"])]
+    #[arg(long, value_name = "QUERY")]
+    #[arg(conflicts_with_all = ["outputs", "format", "rejects", "row_ids", "folder", "processes"])]
     pub why: Option<String>,
 
     /// With --why, look only at the input row on this line

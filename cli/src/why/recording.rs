@@ -19,10 +19,8 @@ use super::sighting::{Line, Sources};
 
 /// Input past this many events is left unread.
 pub(super) const MOST_EVENTS: usize = 1_000_000;
-/// The events between two looks at the budget.
+/// The events by which the clock is moved on at a time.
 const STRIDE: usize = 64;
-/// So many more looks are spread evenly over time, for timers that tick between few events.
-const EVEN_STEPS: Micros = 256;
 
 pub(crate) struct Recording {
     pub(super) inquiry: Inquiry,
@@ -73,6 +71,8 @@ pub(super) struct Variation {
     pub admits_late_rows: bool,
     /// A time at which the run is to begin, before its first event.
     pub outset: Option<Micros>,
+    /// A time from which its rows are of no use.
+    pub horizon: Option<Micros>,
 }
 
 /// What a replay has cost, or may.
@@ -176,9 +176,7 @@ impl Recording {
         let mut times: Vec<Micros> = self.timed_reels().flat_map(|reel| reel.places.end_times()).copied().collect();
         times.sort_unstable();
         let Some((&first, &last)) = times.first().zip(times.last()) else { return };
-        let even = (1..EVEN_STEPS).map(|step| first + (last - first) / EVEN_STEPS * step);
-        self.steps = times.iter().copied().step_by(STRIDE).chain(even).collect();
-        self.steps.sort_unstable();
+        self.steps = times.iter().copied().step_by(STRIDE).collect();
         self.steps.dedup();
         self.extent = (first, last);
     }
@@ -234,39 +232,37 @@ impl Recording {
         budget: Cost,
         mut take: impl FnMut(&Batch, usize) -> u64,
     ) -> Result<Replay> {
-        let mut engine = Engine::new(plan.clone(), variation.until.unwrap_or(self.until)).with_most_work(budget.work);
+        let mut engine = Engine::new(plan.clone(), variation.until.unwrap_or(self.until));
         if let Some(time) = variation.outset {
             engine.push(&Events::new(None, Batch::new(vec![time], vec![Position::new(0, 0)], Vec::new())));
         }
         let mut reels = self.reels.iter().filter(|reel| variation.admits_late_rows || !reel.is_late).peekable();
-        let (began, mut rows, mut work, mut reached) = (Instant::now(), 0, 0, Micros::MIN);
-        let mut is_whole = true;
+        let (began, mut cost) = (Instant::now(), Cost { rows: 0, work: 0, time: Duration::ZERO });
+        let (mut reached, mut is_whole) = (Micros::MIN, true);
         for step in self.steps.iter().copied().map(Some).chain([None]) {
             while let Some(reel) = reels.next_if(|reel| step.is_none_or(|step| reel.least < step)) {
                 engine.push(&self.events_for(plan, reel)?);
             }
-            match step {
-                Some(watermark) => engine.advance(watermark),
-                None => engine.finish(),
-            }
-            let matches = engine.take_matches();
-            for (batch, row) in matches.iter().flat_map(|m| (0..m.batch.len()).map(move |row| (&m.batch, row))) {
-                reached = batch.end_times()[row];
-                is_whole = rows <= budget.rows;
-                if !is_whole {
-                    break;
+            let mut is_within_budget = |engine: &mut Engine| {
+                for batch in engine.take_matches().iter().map(|matches| &matches.batch) {
+                    for row in 0..batch.len() {
+                        if cost.rows > budget.rows {
+                            return false;
+                        }
+                        (reached, cost.rows) = (batch.end_times()[row], cost.rows + take(batch, row));
+                    }
                 }
-                rows += take(batch, row);
-            }
-            work = engine.work().max(work);
-            is_whole &=
-                !engine.has_stopped() && (step.is_none() || (work <= budget.work && began.elapsed() < budget.time));
+                (cost.work, cost.time) = (engine.work().max(cost.work), began.elapsed());
+                cost.work <= budget.work && cost.time <= budget.time
+            };
+            engine.run_while(step, &mut is_within_budget);
+            is_whole = is_within_budget(&mut engine) && !engine.has_stopped();
+            reached = step.filter(|_| is_whole).unwrap_or(reached);
+            is_whole &= step.is_none() || variation.horizon.is_none_or(|horizon| reached < horizon);
             if !is_whole {
                 break;
             }
-            reached = step.unwrap_or(reached);
         }
-        let cost = Cost { rows, work, time: began.elapsed() };
         Ok(Replay { cost, cut_at: (!is_whole).then_some(reached), notices: engine.take_notices() })
     }
 }

@@ -19,6 +19,11 @@ rect,ellipse{stroke:#5a6472;fill:#fff}.stream{fill:#dcecfb}.table{fill:#e9e1f7}.
 .event{fill:#fff3d1}.operator{fill:none}.page{stroke:none}path{fill:none;stroke:#5a6472;stroke-width:1.3}\
 marker path{fill:#5a6472;stroke:none}";
 
+const ARROW_TIP: &str = concat!(
+    r#"<marker id="tip" markerWidth="7" markerHeight="6" refX="7" refY="3" orient="auto">"#,
+    r#"<path d="M0 0L7 3L0 6z"/></marker>"#
+);
+
 /// A box of the picture.
 struct Card<'a> {
     class: &'static str,
@@ -109,15 +114,9 @@ impl Plan {
             let (cards, arrows) = self.cards();
             let layout = layers::arrange(&cards.iter().map(Card::size).collect_vec(), &arrows);
             let (width, height) = layout.size;
-            writeln!(
-                f,
-                r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">"#
-            )?;
-            writeln!(f, "<style>{STYLE}</style>")?;
-            writeln!(
-                f,
-                r#"<marker id="tip" markerWidth="7" markerHeight="6" refX="7" refY="3" orient="auto"><path d="M0 0L7 3L0 6z"/></marker>"#
-            )?;
+            let size = format!(r#"width="{width}" height="{height}" viewBox="0 0 {width} {height}""#);
+            writeln!(f, r#"<svg xmlns="http://www.w3.org/2000/svg" {size}>"#)?;
+            writeln!(f, "<style>{STYLE}</style>\n{ARROW_TIP}")?;
             write_box(f, "page", (0, 0), layout.size, 0)?;
             for points in &layout.routes {
                 let curve = |(&(x0, y0), &(x, y)): (&Point, &Point)| format!("C{0} {y0} {0} {y} {x} {y}", (x0 + x) / 2);

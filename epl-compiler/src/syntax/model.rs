@@ -65,6 +65,10 @@ pub(super) fn parse(
     problems: &mut Vec<Diagnostic>,
 ) -> Vec<Statement> {
     let Source { name, text } = sources[index].clone();
+    // XML allows no space before its declaration, but people paste it so. Renamed, it is an instruction that may follow
+    // space, and every offset stays.
+    let is_indented = text.starts_with(char::is_whitespace) && text.trim_start().starts_with("<?xml");
+    let text = if is_indented { text.replacen("<?xml", "<?xm_", 1) } else { text };
     let document = match Document::parse(&text) {
         Ok(document) => document,
         Err(error) => {

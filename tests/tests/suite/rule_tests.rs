@@ -125,3 +125,18 @@ CREATE QUERY long SELECT j.id FROM jobs j PATTERN j;
     test(&text.replace("\"sum\": 6", "\"sum\": \"six\""), Status::Failure, "r.epltest:11");
     test(&text.replace("\"sum\": 6", "\"ts\": 6"), Status::Failure, "gives `ts` already");
 }
+
+#[test]
+fn a_program_may_be_in_xml() {
+    let text = r#"=== xml
+--- program
+<?xml version="1.0"?>
+<rules><query name="q" select="e.n"><event stream="e" where="e.n > 1"/></query></rules>
+--- events
+1s e {"n": 1}
+2s e {"n": 2}
+--- rows
+2s q {"n": 2}
+"#;
+    test(text, Status::Success, "1 passed");
+}

@@ -265,6 +265,15 @@ fn gives_up_on_a_relaxed_query_that_explodes() {
 }
 
 #[test]
+fn gives_up_on_listing_what_batchmode_has_dropped() {
+    let events: String = (0..2000).map(|at| format!("{at},1\n")).collect();
+    let dense = "CREATE QUERY q SELECT a.n FROM s a, s b, s c PATTERN a;b;c WITHIN 1 min BATCHMODE";
+    let sandbox = Sandbox::with(&[("p.epl", dense), ("e.csv", &format!("time,n\n{events}"))]);
+    let report = Report::of(&sandbox.epl("run @p.epl -i @e.csv --why q").exits(Status::Success).stdout);
+    report.says("q: 999 rows").blames(&["BATCHMODE"]).says("there are too many matches to list");
+}
+
+#[test]
 fn says_when_a_stream_has_had_no_event() {
     why(
         &RETRY.replace("logins b", "others b"),

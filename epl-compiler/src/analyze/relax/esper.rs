@@ -338,8 +338,8 @@ impl Relaxer<'_> {
         Some(self.of_event(terms::unless(in_time, terms::evidence(None, [waited], span))))
     }
 
-    /// The trial without the child `at` of the `and` at `way`, if it is a `not`. `x and not E` becomes `E until x`, which
-    /// ends when `x` does, and keeps the events that would have stopped it.
+    /// The trial without the child `at` of the `and` at `way`, if it is a `not`. `x and not E` becomes `E until x`,
+    /// which ends when `x` does, and keeps the events that would have stopped it.
     fn negation(&self, way: &Way, and: &Pattern, at: usize) -> Option<Trial> {
         let not = Some(&and.children[at]).filter(|child| matches!(child.kind, PatternKind::Not))?;
         let mut rest = and.clone();

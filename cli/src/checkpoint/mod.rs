@@ -5,6 +5,7 @@
 mod folder;
 mod signals;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -172,7 +173,7 @@ impl Checkpoint {
         (plan, until, reset): (&Arc<Plan>, Until, &[String]),
         (files, live): (&mut Files, &mut [Live]),
     ) -> Result<((Resume, Ledger), Fitting)> {
-        let Self { snapshot, ledger } = self;
+        let Self { snapshot, mut ledger } = self;
         if until.latest() > ledger.latest_used && ledger.intake.latest > Some(ledger.latest_used) {
             let stop = time::format_time(ledger.latest_used);
             bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
@@ -180,14 +181,20 @@ impl Checkpoint {
         let present = ledger.sources.iter().filter_map(Bookmark::wall_clock).max();
         let (mut resume, changed) = fit(plan, snapshot.taken_at(present.unwrap_or(time::LIMIT)), reset)?;
         files.changed_tables(&ledger.sources).into_iter().for_each(|table| resume.empty_table(table));
-        let mut tables = resume.unfilled_tables();
+        let tables = resume.unfilled_tables();
         epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;
-        files.earlier_rows(&tables.clone(), |events| {
+        let mut rows: BTreeMap<_, u64> = tables.iter().map(|&table| (table, 0)).collect();
+        files.earlier_rows(&tables, |events| {
             resume.fill_table(events);
-            tables.retain(|&table| events.stream != Some(table));
+            events
+                .stream
+                .and_then(|id| rows.get_mut(&id))
+                .into_iter()
+                .for_each(|rows| *rows += events.batch.len() as u64);
         })?;
-        tables.retain(|&table| live.iter().any(|live| live.feeds(table)));
-        let empty_tables = tables.into_iter().map(|table| plan.streams[table].name.clone()).collect();
+        rows.iter().for_each(|(&table, &rows)| ledger.intake.note_table(&plan.streams[table].name, rows));
+        rows.retain(|&table, rows| *rows == 0 && live.iter().any(|live| live.feeds(table)));
+        let empty_tables = rows.into_keys().map(|table| plan.streams[table].name.clone()).collect();
         Ok(((resume, ledger), Fitting { changed, empty_tables }))
     }
 }

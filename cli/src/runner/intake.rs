@@ -30,6 +30,16 @@ pub(crate) struct SavedIntake {
     grain: Micros,
 }
 
+impl SavedIntake {
+    /// Takes note that `table` has been given so many rows outside any run.
+    pub fn note_table(&mut self, table: &str, rows: u64) {
+        match self.read.iter_mut().find(|read| read.0 == table) {
+            Some((_, count)) => *count = rows.max(*count),
+            None => self.read.push((table.into(), rows)),
+        }
+    }
+}
+
 impl Intake {
     pub fn new(plan: &Plan) -> Self {
         let shortest_span = plan.queries.iter().filter_map(|query| query.needs_span).min().unwrap_or(Micros::MAX);

@@ -146,13 +146,15 @@ fn a_table_with_no_time_is_what_its_file_says_now() {
     let (job, run) = (begun(), format!("{RUN} --input t.csv --workers 2"));
     append(&job, "job.epl", "CREATE TABLE t (id STRING, x BIGINT) KEY id;\n");
     append(&job, "job.epl", "CREATE QUERY look SELECT t[a.id].x AS n FROM e a PATTERN a;\n");
-    for (second, table) in (1..).zip(["a,1\n", "a,1\nb,2\n", "a,1\nb,2\n", "b,3\n"]) {
+    for (second, table) in (1..).zip(["a,1\n", "a,1\nb,2\n", "a,1\nb,2\n", "b,3\n", ""]) {
         job.write("t.csv", format!("id,x\n{table}"));
         append(&job, "e.csv", &format!("{second}000,a,0\n{second}001,b,0\n"));
-        assert_exits(&job.run(&run), 0, "");
+        let output = job.run(&run);
+        assert_exits(&output, 0, "");
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("had no events"));
     }
     let found = later_rows(&job).into_iter().filter_map(|row| Some(row.strip_prefix("look,")?.to_owned()));
-    assert_eq!(found.collect::<String>(), "1,,1,2,1,2,,3,");
+    assert_eq!(found.collect::<String>(), "1,,1,2,1,2,,3,,,");
     job.write("t.csv", "id,x\nb,three\n");
     assert_exits(&job.run(&run), 1, "t.csv: line 2: ");
 }

@@ -11,6 +11,8 @@ use crate::data::{Batch, Cells};
 /// The rows of `events` that belong to `worker`, in order. The events have the columns of the route's feed.
 pub(crate) fn share(route: &Route, events: &Batch, worker: Worker) -> Vec<u32> {
     let (route, key) = match route {
+        // A batch that has never had an event has no columns either.
+        _ if events.is_empty() => return Vec::new(),
         Route::Key(key) => (Route::Key((1..=key.len()).collect()), &key[..]),
         // Any worker will do.
         Route::Stay => (Route::Spread, &[][..]),

@@ -57,6 +57,7 @@ pub use format::LinePattern;
 pub use inputs::{Inputs, SourceReport};
 pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Verdict};
 pub use meter::{Meter, Reading};
+pub use net::tls::web_client_tls;
 pub use net::{Address, add_message};
 pub use numbers::DecimalMark;
 pub use options::{Idle, ReadOptions, Unnamed};

@@ -51,8 +51,9 @@ impl RelayArgs {
                 return Err(anyhow!(UsageError("--serve needs --serve-token FILE, or $EPL_TOKEN".into())));
             }
         };
+        let tls = epl_connectors::web_client_tls(if url.starts_with("http:") { "http" } else { "https" })?;
         // The token is for that address alone, and not for a proxy or the target of a redirect.
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+        let config = Agent::config_builder().tls_config(tls).http_status_as_error(false).proxy(None).max_redirects(0);
         let agent =
             config.timeout_connect(Some(Duration::from_secs(5))).timeout_per_read(Some(PATIENCE)).build().into();
         Ok(Some(Relay { url, token, agent }))

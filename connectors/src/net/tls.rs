@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and the other provider takes minutes to build")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
@@ -27,4 +28,11 @@ pub(crate) fn client_config() -> io::Result<Arc<rustls::ClientConfig>> {
     roots.add_parsable_certificates(authorities()?);
     let config = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     Ok(config.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth().into())
+}
+
+/// The same trust for an HTTP client of an address with this scheme. Plain HTTP needs no authority to be installed.
+pub fn web_client_tls(scheme: &str) -> io::Result<TlsConfig> {
+    let authorities = if scheme == "https" { authorities()? } else { Vec::new() };
+    let roots = RootCerts::from(authorities.iter().map(|authority| Certificate::from_der(authority).to_owned()));
+    Ok(TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider()).build())
 }

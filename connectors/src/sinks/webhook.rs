@@ -8,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 use ureq::Agent;
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{Delivery, Refusal, Row, Sink};
 use crate::Address;
@@ -45,12 +44,8 @@ impl Webhook {
                 .ok_or_else(|| for_good("a --header has a character that no header may have"))?;
             headers.insert(name, value);
         }
-        let authorities = if address.scheme() == "https" { tls::authorities()? } else { Vec::new() };
-        let roots = RootCerts::from(authorities.iter().map(|authority| Certificate::from_der(authority).to_owned()));
         let config = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(tls::provider()).build(),
-            )
+            .tls_config(tls::web_client_tls(address.scheme())?)
             .http_status_as_error(false)
             // A redirect would send rows and secrets to an address that the user has not given.
             .max_redirects(0)

@@ -17,7 +17,7 @@ use crate::layout::{self, Layout};
 use crate::live::{Judge, Live, Tap};
 use crate::sort::{self, Span};
 use crate::source::{SourceInfo, SourceSpec};
-use crate::sources::{self, Kind};
+use crate::sources::Started;
 use crate::spool::Spool;
 use crate::survey::{Survey, Surveyor};
 use crate::{DecimalMark, Error, Peers, ReadOptions};
@@ -65,11 +65,17 @@ impl Inputs {
         peers: Option<&dyn Peers>,
     ) -> Result<Self, Error> {
         let spool = Arc::<Spool>::default();
-        let is_file = |spec: &&SourceSpec| Kind::of(spec, draft, &options).is_none();
-        options.meter.begin("surveying", specs.iter().filter(is_file).filter_map(SourceSpec::size).sum());
-        let open = |number| Surveyed::open((number, specs), draft, &options, spool.clone(), peers);
-        let mut sources = (0..specs.len()).map(open).collect::<Result<Vec<_>, _>>()?;
+        // Every port is listened on, and every pipe opened, before any is waited for.
+        let start = |number| Started::of((number, specs), draft, &options);
+        let started = (0..specs.len()).map(start).collect::<Result<Vec<_>, _>>()?;
         options.taps.drop_other_journals(options.bookmarks.as_deref().unwrap_or_default())?;
+        let files = specs.iter().zip(&started).filter(|(_, live)| live.is_none());
+        options.meter.begin("surveying", files.filter_map(|file| file.0.size()).sum());
+        let open = |(spec, live)| match live {
+            Some(live) => Surveyed::open_live(spec, live, draft, &options),
+            None => Surveyed::open(spec, draft, &options, spool.clone(), peers),
+        };
+        let mut sources = specs.iter().enumerate().zip(started).map(open).collect::<Result<Vec<_>, _>>()?;
         let first_month = first_month(&sources, &options)?;
         for surveyed in &mut sources {
             surveyed.settle(draft, &options, first_month, peers)?;
@@ -161,18 +167,13 @@ fn first_month(sources: &[Surveyed], options: &ReadOptions) -> Result<Option<(i1
 
 impl Surveyed {
     fn open(
-        spec: (usize, &[SourceSpec]),
+        spec: (usize, &SourceSpec),
         draft: &Plan,
         options: &ReadOptions,
         spool: Arc<Spool>,
         peers: Option<&dyn Peers>,
     ) -> Result<Self, Error> {
-        let (number, specs) = spec;
-        if let Some(kind) = Kind::of(&specs[number], draft, options) {
-            return Self::open_live(spec, kind, draft, options);
-        }
-        let expected = layout::expected(&specs[number], draft, options);
-        let (source, mut chunker) = SourceInfo::open((number, &specs[number]), &expected, options, spool)?;
+        let (source, mut chunker) = SourceInfo::open(spec, &layout::expected(spec.1, draft, options), options, spool)?;
         let conventions = Conventions::given(options);
         let surveyor = Surveyor::new(Layout::new(&source, draft, options, &conventions)?, &source.format, true);
         // Each process of a cluster keeps every chunk, in the same order, so their places are the same in all.
@@ -181,11 +182,15 @@ impl Surveyed {
         Ok(Self { source, surveyor, survey, conventions, rest: Rest::File(chunks), text: chunker.into_text() })
     }
 
-    fn open_live(spec: (usize, &[SourceSpec]), kind: Kind, draft: &Plan, options: &ReadOptions) -> Result<Self, Error> {
+    fn open_live(
+        spec: (usize, &SourceSpec),
+        live: Started,
+        draft: &Plan,
+        options: &ReadOptions,
+    ) -> Result<Self, Error> {
         /// If this many chunks have no event, the run starts anyway, and says what is wrong with them.
         const PATIENCE: usize = 16;
-        let is_new = !options.taps.is_open(spec.0) && options.bookmarks.as_ref().is_none_or(|marks| marks.is_empty());
-        let (source, tap, sample) = sources::open(spec, kind, draft, options)?;
+        let ((source, sample), Started { tap, is_new, .. }) = (live.describe(spec, options)?, live);
         let conventions = Conventions::given(options);
         let surveyor = Surveyor::new(Layout::new(&source, draft, options, &conventions)?, &source.format, true);
         let patience = if is_new && sample.is_some() { PATIENCE } else { 0 };

@@ -32,6 +32,7 @@ const MOST_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 256;
 /// A lane that goes for longer without a look was cut off or held up, as its senders may have been.
 const LONGEST_GAP: Micros = 2 * time::SECOND;
+const OPENING_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a failure waits behind entries that are not being read.
 const FAILURE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -344,14 +345,16 @@ impl Tap {
 impl Tap {
     /// Waits until the source has said how it is written, or has ended.
     pub fn wait_for_opening(&self) -> Result<Option<Arc<Opening>>, String> {
-        let mut state = lock(&self.state);
-        while state.made.opening.is_none() {
-            match &state.end {
-                Some(end) => return end.clone().map(|()| None),
-                None => state = wait(&self.has_news, state),
-            }
+        let is_open = |state: &mut State| state.made.opening.is_none() && state.end.is_none();
+        let waited = self.has_news.wait_timeout_while(lock(&self.state), OPENING_PATIENCE, is_open);
+        if waited.is_ok_and(|waited| waited.1.timed_out()) {
+            (self.say)(&format!("status: the run waits for the first row of {}, which shows its format", self.name));
         }
-        Ok(state.made.opening.clone())
+        let state = self.has_news.wait_while(lock(&self.state), is_open).unwrap_or_else(PoisonError::into_inner);
+        match (&state.made.opening, &state.end) {
+            (None, Some(Err(cause))) => Err(cause.clone()),
+            (opening, _) => Ok(opening.clone()),
+        }
     }
 
     /// Waits for the first line and the text of one of the unread entries that have rows, and leaves it unread.

@@ -24,7 +24,7 @@ use crate::{Address, Error, ReadOptions, SourceSpec, layout};
 
 /// How an input is read, if not as a regular file.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+enum Kind {
     Pipe,
     Followed,
     /// JSON Lines from the network, or from a source of the user's.
@@ -32,7 +32,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub fn of(spec: &SourceSpec, draft: &Plan, options: &ReadOptions) -> Option<Self> {
+    fn of(spec: &SourceSpec, draft: &Plan, options: &ReadOptions) -> Option<Self> {
         // A compressed file does not grow, and a table with no times holds from the beginning.
         let may_grow = || !spec.is_stdin() && !spec.is_packed() && !layout::is_timeless(spec, draft, options);
         if spec.address().is_some() || options.taps.has(&spec.name()) {
@@ -45,39 +45,58 @@ impl Kind {
     }
 }
 
-/// A source that is running, with its first rows if it has a form of its own.
-pub(crate) fn open(
-    (number, specs): (usize, &[SourceSpec]),
+/// A source that is running.
+pub(crate) struct Started {
     kind: Kind,
-    draft: &Plan,
-    options: &ReadOptions,
-) -> Result<(SourceInfo, Arc<Tap>, Option<Chunk>), Error> {
-    let spec = &specs[number];
-    let fail = |cause: String| Error::new(&spec.name(), cause);
-    let is_json = ["jsonl", "ndjson"].contains(&spec.stem_and_extension().1.as_str()) && options.pattern.is_none();
-    let make = |may_connect: bool| -> io::Result<Box<dyn Source>> {
-        let player = || Player::new(spec, layout::expected(spec, draft, options), options);
-        Ok(match kind {
-            Kind::Messages => of_address(spec.address().unwrap_or_default().parse()?, may_connect, options)?,
-            Kind::Followed => Box::new(Follow::new(spec.path.clone(), player(), options)?),
-            Kind::Pipe => Box::new(Pipe::new(spec.clone(), player())?),
-        })
-    };
-    let tap = options.taps.open((number, specs), (options, kind != Kind::Pipe), make);
-    let tap = tap.map_err(|error| fail(error.to_string()))?;
-    // An empty log that is plainly JSON need not keep the other sources waiting for its first row.
-    let opening = match kind {
-        Kind::Messages => None,
-        Kind::Followed if is_json && spec.size().is_none() => tap.totals(|totals| totals.opening.clone()),
-        _ => tap.wait_for_opening().map_err(fail)?,
-    };
-    let mut source = SourceInfo::live(number, spec);
-    let Some(opening) = opening else { return Ok((source, tap, None)) };
-    (source.format, source.note) = (Format::of_opening(&opening, options).map_err(fail)?, opening.note.clone());
-    if let Some(encoding) = opening.encoding.as_ref().and_then(|name| crate::Encoding::for_label(name.as_bytes())) {
-        source.changes.guessed.get_or_init(|| encoding);
+    pub tap: Arc<Tap>,
+    /// Whether no run has read any of it.
+    pub is_new: bool,
+}
+
+impl Started {
+    /// Starts `specs[number]` if need be. There is none for a regular file.
+    pub fn of(
+        (number, specs): (usize, &[SourceSpec]),
+        draft: &Plan,
+        options: &ReadOptions,
+    ) -> Result<Option<Self>, Error> {
+        let spec = &specs[number];
+        let Some(kind) = Kind::of(spec, draft, options) else { return Ok(None) };
+        let make = |may_connect: bool| -> io::Result<Box<dyn Source>> {
+            let player = || Player::new(spec, layout::expected(spec, draft, options), options);
+            Ok(match kind {
+                Kind::Messages => of_address(spec.address().unwrap_or_default().parse()?, may_connect, options)?,
+                Kind::Followed => Box::new(Follow::new(spec.path.clone(), player(), options)?),
+                Kind::Pipe => Box::new(Pipe::new(spec.clone(), player())?),
+            })
+        };
+        let is_new = !options.taps.is_open(number) && options.bookmarks.as_ref().is_none_or(|marks| marks.is_empty());
+        let tap = options.taps.open((number, specs), (options, kind != Kind::Pipe), make);
+        Ok(Some(Self { kind, tap: tap.map_err(|error| Error::new(&spec.name(), error))?, is_new }))
     }
-    Ok((source, tap, Some(Chunk::of_rows(opening.sample.clone(), opening.first_line))))
+
+    /// Waits until its format is known. Also gives its first rows, unless it is one of messages.
+    pub fn describe(
+        &self,
+        (number, spec): (usize, &SourceSpec),
+        options: &ReadOptions,
+    ) -> Result<(SourceInfo, Option<Chunk>), Error> {
+        let fail = |cause: String| Error::new(&spec.name(), cause);
+        let is_json = ["jsonl", "ndjson"].contains(&spec.stem_and_extension().1.as_str()) && options.pattern.is_none();
+        let opening = match self.kind {
+            Kind::Messages => None,
+            // An empty log that is plainly JSON need not keep the other sources waiting for its first row.
+            Kind::Followed if is_json && spec.size().is_none() => self.tap.totals(|totals| totals.opening.clone()),
+            _ => self.tap.wait_for_opening().map_err(fail)?,
+        };
+        let mut source = SourceInfo::live(number, spec);
+        let Some(opening) = opening else { return Ok((source, None)) };
+        (source.format, source.note) = (Format::of_opening(&opening, options).map_err(fail)?, opening.note.clone());
+        if let Some(encoding) = opening.encoding.as_ref().and_then(|name| crate::Encoding::for_label(name.as_bytes())) {
+            source.changes.guessed.get_or_init(|| encoding);
+        }
+        Ok((source, Some(Chunk::of_rows(opening.sample.clone(), opening.first_line))))
+    }
 }
 
 fn of_address(address: Address, may_connect: bool, options: &ReadOptions) -> io::Result<Box<dyn Source>> {

@@ -29,6 +29,10 @@ pub(crate) fn run_program(
     let mut checkpoints = checkpoint_args.open(cluster_args.is_first(), console)?;
     let folder = checkpoint_args.folder.as_deref().filter(|_| cluster_args.is_first());
     connect((job, destinations), folder.zip(checkpoints.as_ref().map(|all| &*all.signals)), console);
+    // With no checkpoint to stop at, a signal is the only end that such an input has.
+    let is_endless = job.follow || job.inputs.iter().any(|input| input.address().is_some());
+    let ending = (is_endless && checkpoints.is_none()).then(|| Signals::watch(console.clone())).transpose()?;
+    ending.iter().for_each(|signals| destinations.outlets.stop_at(signals.flag()));
     let terms = (checkpoints.is_some(), &checkpoint_args.reset, destinations.row_ids, has_outlets(destinations));
     let session = Session::open_on(job, cluster_args, console, |cluster| {
         if let Some(cluster) = cluster {
@@ -43,6 +47,9 @@ pub(crate) fn run_program(
         set_up(opened, (job, destinations), (cluster_args, &checkpoint_args.reset), checkpoints, stdout, console)?;
     run.resume.iter().for_each(|resume| say_resumed(resume, run.intake.rows(), console));
     let (plan, until, timekeeper) = (run.plan.clone(), run.until, run.timekeeper.clone());
+    if let Some((signals, taps)) = ending.as_ref().zip(Some(job.taps.clone())) {
+        signals.begin_run(move || taps.finish());
+    }
     let outcome = with_status(&job.taps, console, || console.with_bar(|| run.execute()))?;
     summary::write(&plan, until, &sources, &outcome, console)?;
     summary::say_list(console, timekeeper.map(|timekeeper| timekeeper.summary()).unwrap_or_default(), "deadlines");

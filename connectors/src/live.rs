@@ -198,7 +198,11 @@ impl Shared {
 }
 
 fn parcel(mut items: Vec<Item>) -> Parcel {
-    let first_line = items.iter().find_map(|item| item.entry.lines()).map_or(0, |lines| lines.start);
+    let first_line = items
+        .iter()
+        .filter_map(|item| item.entry.lines())
+        .find(|lines| !lines.is_empty())
+        .map_or(0, |lines| lines.start);
     let mut text = std::mem::take(&mut items[0].text);
     items.iter().for_each(|item| text.extend_from_slice(&item.text));
     Parcel { entries: items.into_iter().map(|item| item.entry).collect(), chunk: Chunk::of_rows(text, first_line) }

@@ -90,8 +90,13 @@ impl Outlets {
 
     /// Says where the run's checkpoints are, and what is set when it is asked to stop.
     pub fn resume_in(&self, checkpoints: &Path, stop: Arc<AtomicBool>) {
-        let mut registry = lock(&self.registry);
-        (registry.checkpoints, registry.stop) = (Some(checkpoints.into()), stop);
+        lock(&self.registry).checkpoints = Some(checkpoints.into());
+        self.stop_at(stop);
+    }
+
+    /// Says what is set when the run is asked to stop.
+    pub fn stop_at(&self, stop: Arc<AtomicBool>) {
+        lock(&self.registry).stop = stop;
     }
 
     /// Gives an address its own retries, unless `--retries` is given.

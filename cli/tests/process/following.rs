@@ -78,3 +78,38 @@ fn a_log_that_falls_silent_raises_its_timeout_beside_a_table_and_an_empty_log() 
         format!("CREATE TABLE t (n BIGINT, m BIGINT) KEY n; {}", TIMEOUT.replace("SELECT a.n", "SELECT t[a.n].m AS n"));
     Service::start(&job, "run", &program, "-i s=empty.jsonl -i s=app.log -i t.csv --follow --idle 100").expect([5]);
 }
+
+#[test]
+fn no_rotated_file_is_passed_over_for_its_banner_or_for_what_came_before_it() {
+    let rows = |numbers: &[u64]| numbers.iter().map(|n| format!("{{\"n\":{n}}}\n")).collect::<String>();
+    // What the log had at first, and whether that file is kept.
+    for (first, is_kept) in [(&[0, 1][..], true), (&[], true), (&[7], false)] {
+        let (job, options) = (Job::empty(), "-i app.jsonl -f --idle 0 --lateness 0 -o rows --checkpoint saved");
+        job.write("app.jsonl.9", rows(&[99]));
+        rest(20);
+        job.write("app.jsonl", rows(first));
+        let mut run = Service::start(&job, "run", ECHO, options);
+        run.wait_for("a checkpoint", || !job.checkpoints().is_empty());
+        run.expect_in("rows", first.iter().copied());
+        rest(300);
+        run.stop(0);
+        if is_kept {
+            rename(&job, "app.jsonl", "app.jsonl.2");
+        }
+        job.write("app.jsonl.1", rows(&[0, 2]));
+        job.write("app.jsonl", rows(&[0, 3]));
+        Service::start(&job, "run", ECHO, options).expect_in("rows", [first, &[0, 2, 0, 3]].concat());
+    }
+}
+
+#[test]
+fn a_table_goes_on_with_no_header_and_an_open_quote_holds_the_clock() {
+    let job = Job::empty();
+    job.write("app.log", "n,x\n1,a\n");
+    let run = Service::start(&job, "run", ECHO, "-i app.log -f --idle 0 --lateness 0");
+    run.expect([1]);
+    job.write("app.log", "2,x\n3,c\n");
+    run.expect(1..=3);
+    append(&job, "app.log", "4,\"oops\n5,e\n");
+    run.wait_to_say("app.log: a quote is not closed");
+}

@@ -32,9 +32,35 @@ fn a_sender_that_drops_is_waited_for_while_another_goes_on() {
     rest(1500);
     drop(shaky);
     send(&steady, &[event(began + 100, "start", 2), event(began + 30_000, "tick", 0)].concat());
+    rest(300);
+    // Neither does a short visit from its host end the wait.
+    send(&run.connect(), "\n");
     rest(500);
     send(&run.connect(), &[event(began + 400, "end", 1), event(began + 30_000, "tick", 0)].concat());
     run.expect([2]);
+}
+
+#[test]
+fn a_sender_far_ahead_of_one_that_holds_the_clock_is_made_to_wait() {
+    let job = Job::empty();
+    let run = Service::start(&job, "run", ECHO, &format!("{PORT} --idle off --lateness 0"));
+    let (silent, mut busy, blanks) = (run.connect(), run.connect(), " ".repeat(1 << 19));
+    busy.set_write_timeout(Some(std::time::Duration::from_secs(2))).unwrap();
+    let sent = (0..400).take_while(|&n| busy.write_all((numbered([n]) + &blanks).as_bytes()).is_ok()).count() as u64;
+    assert!(sent < 300, "{sent}");
+    send(&silent, &numbered([9999]));
+    run.wait_for("rows", || job.read("run.out").lines().count() as u64 + 1 >= sent);
+}
+
+#[test]
+fn a_signal_with_no_checkpoint_ends_the_input() {
+    let job = Job::empty();
+    let mut run = Service::start(&job, "run", ECHO, &format!("{PORT} --idle off"));
+    send(&run.connect(), &numbered([1, 5]));
+    run.expect([1]);
+    run.stop(0);
+    run.expect([1, 5]);
+    run.wait_to_say("read 2 events");
 }
 
 #[test]

@@ -60,6 +60,10 @@ impl Clock {
         Self { watermark, lanes: [(lane.to_owned(), watermark)].into(), ..Self::default() }
     }
 
+    pub fn watermark_of(&self, lane: &str) -> Micros {
+        self.lanes.get(lane).copied().unwrap_or(self.watermark)
+    }
+
     /// The lane that is furthest behind.
     pub fn slowest_lane(&self) -> Option<&String> {
         self.lanes.iter().min_by_key(|lane| lane.1).map(|lane| lane.0)

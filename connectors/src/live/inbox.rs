@@ -125,6 +125,11 @@ impl Lane {
         self.tap.has_room()
     }
 
+    /// A lane that is never opened, and so only keeps a position.
+    pub(crate) fn beside(&self, name: &str) -> Lane {
+        Lane { tap: self.tap.clone(), name: name.into() }
+    }
+
     /// As [`Lane::send_at`], without the wait.
     pub(crate) fn put(&self, lines: Vec<u8>, position: Option<Vec<u8>>) -> io::Result<()> {
         self.tap.put_rows(&self.name, lines, position, None)

@@ -77,6 +77,8 @@ struct State {
     last_idle: Instant,
     reasons: BTreeMap<String, String>,
     reason_for_no_lane: String,
+    /// Why it is not caught up, although it finds nothing to read.
+    obstacle: Option<&'static str>,
 }
 
 /// The times of the looks that have found a lane quiet.
@@ -168,6 +170,7 @@ impl Tap {
             quiet: BTreeMap::new(),
             last_idle: Instant::now(),
             reasons: BTreeMap::new(),
+            obstacle: None,
             reason_for_no_lane: "it is not connected".into(),
         };
         let (has_news, has_room, synced) = Default::default();
@@ -208,6 +211,11 @@ impl Tap {
         self.has_room.notify_all();
     }
 
+    /// Ends the input after what it has given.
+    pub(super) fn finish(&self) {
+        self.end(&mut lock(&self.state), Ok(()));
+    }
+
     pub(super) fn close(&self) {
         let mut state = lock(&self.state);
         (state.is_closed, state.queue, state.queued_bytes) = (true, VecDeque::new(), 0);
@@ -233,6 +241,10 @@ impl Tap {
 
     pub(super) fn explain(&self, reason: String) {
         lock(&self.state).reason_for_no_lane = reason;
+    }
+
+    pub fn obstruct(&self, obstacle: Option<&'static str>) {
+        lock(&self.state).obstacle = obstacle;
     }
 
     pub(super) fn pause(&self, lane: &str, reason: String) {
@@ -305,16 +317,29 @@ impl Tap {
         state.check_open()
     }
 
-    /// However many lanes are quiet, one entry in each [`POLL`] moves them all.
+    /// Waits until the source's watermark has reached `time`, and gives that of `lane`.
+    pub fn wait_for_clock(&self, time: Micros, lane: &str) -> io::Result<Micros> {
+        let mut state = lock(&self.state);
+        while state.read.clock.watermark < time && state.check_open().is_ok() {
+            state = wait(&self.has_room, state);
+        }
+        state.check_open().map(|()| state.read.clock.watermark_of(lane))
+    }
+
+    /// However many lanes are quiet, one entry moves them all.
     pub(super) fn note_quiet(&self, lane: &str) -> io::Result<()> {
         let state = &mut *lock(&self.state);
         state.reasons.remove(lane);
-        let (Some(idle), now) = (self.idle, state.now()) else { return state.check_open() };
+        let (Some(idle), now) = (self.idle.filter(|_| state.obstacle.is_none()), state.now()) else {
+            return state.check_open();
+        };
         let spell = state.quiet.entry(lane.into()).or_insert(Spell { first: now, last_but_one: now, last: now });
         spell.first = if now - spell.last > LONGEST_GAP { now } else { spell.first };
         (spell.last_but_one, spell.last) = (spell.last, now);
+        // Each entry costs a sync and a turn of every worker, and a clock that is far behind need not be smooth.
+        let period = Duration::from_micros(idle as u64 / 6).clamp(POLL, 3 * POLL);
         let is_unread = state.queue.back().is_some_and(|last| matches!(last.entry.change, Change::Quiet { .. }));
-        if spell.last_but_one - spell.first < idle || is_unread || state.last_idle.elapsed() < POLL {
+        if spell.last_but_one - spell.first < idle || is_unread || state.last_idle.elapsed() < period {
             return state.check_open();
         }
         let long = state.quiet.iter().filter(|(_, spell)| spell.last_but_one - spell.first >= idle);
@@ -375,6 +400,7 @@ impl Tap {
 
     pub(super) fn note_read(&self, mark: LiveMark) {
         lock(&self.state).read = mark;
+        self.has_room.notify_all();
     }
 
     pub(super) fn overdue_failure(&self) -> Option<String> {
@@ -435,6 +461,7 @@ impl Tap {
     pub(super) fn status(&self) -> Option<Status> {
         let state = lock(&self.state);
         let reason = match state.read.clock.slowest_lane().map(|lane| state.reasons.get(lane)) {
+            _ if let Some(obstacle) = state.obstacle => obstacle.into(),
             None => state.reason_for_no_lane.clone(),
             Some(Some(reason)) => reason.clone(),
             Some(None) if self.idle.is_none() => "it gives no later event, and --idle is off".into(),

@@ -107,6 +107,11 @@ impl Taps {
             (Some(Arc::new(say) as Say), checkpoints.map(|folder| folder.join("journals")));
     }
 
+    /// Ends each source after what it has given so far, as if its input had ended.
+    pub fn finish(&self) {
+        lock(&self.0).open.values().for_each(|open| open.1.finish());
+    }
+
     /// Where each source stands that has not ended.
     pub fn statuses(&self) -> Vec<Status> {
         lock(&self.0).open.values().filter_map(|open| open.1.status()).collect()

@@ -12,8 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::tape::{LANE, Place, Player};
-use crate::bookmark::Prefix;
+use super::tape::{LANE, Place, Player, Tape};
 use crate::{Inbox, Lane, ReadOptions, Source};
 
 /// How often the end of the file is looked at.
@@ -28,11 +27,19 @@ pub(super) struct Follow {
     player: Player,
 }
 
-/// A file that has been read to its end.
-#[derive(Clone, Copy)]
-struct Finished {
-    first_row: Option<Prefix>,
-    modified: SystemTime,
+/// Which of the rotated files are done with.
+struct Rotated {
+    /// It has no rows, and only keeps `until` in the journal. That is part of the stored formats.
+    lane: Lane,
+    /// Those that were last written no later than this.
+    until: SystemTime,
+}
+
+impl Rotated {
+    fn pass(&mut self, modified: SystemTime) -> io::Result<()> {
+        self.until = self.until.max(modified);
+        self.lane.put(Vec::new(), Some(postcard::to_stdvec(&self.until).map_err(io::Error::other)?))
+    }
 }
 
 fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
@@ -73,34 +80,53 @@ impl Follow {
         Ok(files)
     }
 
-    /// Reads the rest of the file that `place` is in, which has been renamed or copied.
-    fn finish_elsewhere(&self, lane: &Lane, place: &Place) -> io::Result<Option<Finished>> {
-        let is_related = |name: &str, own: &str| name != own && (name.starts_with(own) || is_rotated(name, own));
-        for (modified, path) in self.siblings(is_related)?.into_iter().rev() {
-            let Ok(mut tape) = File::open(path).and_then(|file| self.player.load(Box::new(file), lane, None)) else {
-                continue;
-            };
-            if tape.starts_as(place) && tape.skip_to(place).unwrap_or(false) {
-                tape.play(lane, true)?;
-                return Ok(Some(Finished { first_row: place.first_row, modified }));
-            }
+    /// A first run is done with all that are there.
+    fn rotated(&self, lane: &Lane) -> io::Result<Rotated> {
+        let mut rotated = Rotated { lane: lane.beside("rotated"), until: SystemTime::UNIX_EPOCH };
+        match rotated.lane.position() {
+            Some(saved) => rotated.until = postcard::from_bytes(&saved).map_err(io::Error::other)?,
+            None => rotated.pass(self.siblings(is_rotated)?.last().map_or(rotated.until, |newest| newest.0))?,
         }
-        Ok(None)
+        Ok(rotated)
     }
 
-    /// Reads the files that have come and gone between `last` and `current`.
-    fn catch_up(&self, lane: &Lane, last: Finished, current: &File) -> io::Result<()> {
-        let (mut seen, current) = (vec![last.first_row], current.metadata()?);
-        for (modified, path) in self.siblings(is_rotated)? {
-            let Ok(file) = File::open(path) else { continue };
-            if modified <= last.modified || is_same_file(&file.metadata()?, &current) {
+    fn load(&self, path: &Path, lane: &Lane) -> io::Result<Tape> {
+        self.player.load(Box::new(WithoutHole(File::open(path)?, true)), lane, None)
+    }
+
+    /// Reads the rest of the file that `place` is in, which has been renamed or copied. Returns whether it is there.
+    fn finish_elsewhere(&self, lane: &Lane, place: &Place, rotated: &mut Rotated) -> io::Result<bool> {
+        let is_related = |name: &str, own: &str| name != own && (name.starts_with(own) || is_rotated(name, own));
+        let (old, new): (Vec<_>, Vec<_>) =
+            self.siblings(is_related)?.into_iter().partition(|file| file.0 <= rotated.until);
+        let mut stale_copy = None;
+        for (modified, path) in new.into_iter().chain(old.into_iter().rev()) {
+            let Some(mut tape) = self.load(&path, lane).ok().filter(|tape| tape.starts_as(place)) else { continue };
+            if tape.skip_to(place).unwrap_or(false) {
+                tape.play(lane, true)?;
+                return rotated.pass(modified).map(|()| true);
+            }
+            stale_copy = stale_copy.or(tape.is_within(place).then_some(modified));
+        }
+        // A copy that was made before the last rows were read has nothing new.
+        stale_copy.map_or(Ok(false), |modified| rotated.pass(modified).map(|()| true))
+    }
+
+    /// Reads the files that have come and gone before `current`.
+    fn catch_up(&self, lane: &Lane, rotated: &mut Rotated, current: &File) -> io::Result<()> {
+        let (until, current) = (rotated.until, current.metadata()?);
+        for (modified, path) in self.siblings(is_rotated)?.into_iter().filter(|file| file.0 > until) {
+            if !path.metadata().is_ok_and(|file| !is_same_file(&file, &current)) {
                 continue;
             }
-            let tape = self.player.load(Box::new(file), lane, None)?;
-            if !seen.contains(&tape.first_row) {
-                seen.push(tape.first_row);
-                tape.play(lane, true)?;
+            let (mut tape, last) = (self.load(&path, lane)?, Place::of(lane));
+            // Compressing the last file makes one that seems new.
+            let is_last =
+                |last: &Place| Ok::<_, io::Error>(tape.starts_as(last) && tape.skip_to(last)? && tape.is_over()?);
+            if !last.as_ref().map_or(Ok(false), is_last)? {
+                self.load(&path, lane)?.play(lane, true)?;
             }
+            rotated.pass(modified)?;
         }
         Ok(())
     }
@@ -127,33 +153,28 @@ const MISSING: &str = "there is no such file";
 impl Source for Follow {
     fn run(self: Box<Self>, inbox: Inbox) -> io::Result<()> {
         let lane = inbox.lane(LANE)?;
-        // The place in a file that may have more, or else the file that has been finished.
-        let (mut place, mut finished, mut is_first) = (Place::of(&lane), None, true);
+        // The place in a file that may have more.
+        let (mut place, mut rotated, mut is_first) = (Place::of(&lane), self.rotated(&lane)?, true);
         loop {
             let file = self.open(&inbox, &lane)?;
             let is_here =
                 place.as_ref().filter(|_| is_first).map_or(Ok(false), |place| self.has(&file, &lane, place))?;
-            if let Some(place) = place.take_if(|_| !is_here) {
-                finished = self.finish_elsewhere(&lane, &place)?;
-                if finished.is_none() && is_first {
-                    inbox.say(
-                        "warning: the file that the checkpoint was reading is gone, with any later rows that it had",
-                    );
-                }
+            if let Some(place) = place.take_if(|_| !is_here)
+                && !self.finish_elsewhere(&lane, &place, &mut rotated)?
+                && is_first
+            {
+                inbox.say("warning: the file that the checkpoint was reading is gone, with any later rows that it had");
             }
-            finished.take().into_iter().try_for_each(|last| self.catch_up(&lane, last, &file))?;
+            (!is_here).then(|| self.catch_up(&lane, &mut rotated, &file)).transpose()?;
             let is_cut = Arc::<AtomicBool>::default();
             let growing = Growing::new(file.try_clone()?, self.path.clone(), lane.clone(), is_cut.clone());
-            let (mut first_row, before) = (None, lane.position());
+            let before = lane.position();
             let played = self.player.load(Box::new(WithoutHole(growing, true)), &lane, None).and_then(|mut tape| {
-                first_row = tape.first_row;
                 place.iter().try_for_each(|place| tape.skip_to(place).map(drop))?;
                 tape.play(&lane, true)
             });
             match played {
-                Ok(()) => {
-                    (place, finished) = (None, Some(Finished { first_row, modified: file.metadata()?.modified()? }))
-                }
+                Ok(()) => place = rotated.pass(file.metadata()?.modified()?).map(|()| None)?,
                 Err(_) if is_cut.load(Ordering::SeqCst) => {
                     place = Place::of(&lane).filter(|_| place.is_some() || lane.position() != before);
                 }

@@ -77,9 +77,11 @@ impl Senders {
     pub fn seat_plain(&mut self, seat: &mut Seat, host: IpAddr) -> io::Result<()> {
         let host = host.to_string();
         let earlier = self.absent.iter().find(|absent| sender_of(&absent.0) == host);
+        let trial = if earlier.is_some() { Duration::ZERO } else { STEADY };
         let mut unused = (0..).map(|number| format!("{host} {number}")).filter(|name| !self.present.contains_key(name));
         let name = earlier.map(|absent| absent.0.name().into()).or_else(|| unused.next()).unwrap_or_default();
-        let own = self.seat(name, Some(STEADY))?;
+        // It may not be the one that has gone, which must still be waited for if this one leaves at once.
+        let own = self.seat(name, Some(trial))?;
         self.leave(std::mem::replace(seat, own), false)
     }
 

@@ -57,7 +57,7 @@ pub(super) struct Tape {
     chunker: Chunker,
     next: Option<Chunk>,
     opening: Arc<Opening>,
-    pub first_row: Option<Prefix>,
+    first_row: Option<Prefix>,
     digester: Digester,
 }
 
@@ -110,8 +110,9 @@ fn carries_on(chunker: &mut Chunker, known: &Format, earlier: Option<&Place>) ->
         is_sound
     };
     let cells = known.delimiter().and_then(|delimiter| csv::first_record(&line, delimiter, true));
-    let is_name = |cell: &String| known.header().is_some_and(|names| names.contains(cell));
-    if line.is_empty() || cells.is_some_and(|cells| cells.1.iter().any(is_name)) {
+    let (cells, names) = (cells.map(|cells| cells.1).unwrap_or_default(), known.header().unwrap_or_default());
+    let named = cells.iter().filter(|cell| names.contains(cell)).count();
+    if line.is_empty() || 2 * named > names.len() {
         return Ok(false);
     }
     // A row of CSV that has lost part of its first cell still looks whole.
@@ -121,7 +122,9 @@ fn carries_on(chunker: &mut Chunker, known: &Format, earlier: Option<&Place>) ->
         chunker.rewrite(|bytes| Cursor::new(rest.to_vec()).chain(bytes));
         return Ok(true);
     }
-    Ok(is_row(&line))
+    // A row may have a cell that is also the name of a column, and a header may have changed.
+    let has_number = cells.iter().any(|cell| cell.starts_with(|c: char| c.is_ascii_digit()));
+    Ok(is_row(&line) && (named == 0 || has_number))
 }
 
 impl Tape {
@@ -143,6 +146,15 @@ impl Tape {
             (left, self.next) = (left - count, Some(chunk).filter(|chunk| !chunk.bytes.is_empty()));
         }
         Ok(self.digester.prefix() == place.text)
+    }
+
+    /// Whether [`Tape::skip_to`] has found it to end before `place`.
+    pub fn is_within(&self, place: &Place) -> bool {
+        self.digester.prefix().length < place.text.length
+    }
+
+    pub fn is_over(&mut self) -> io::Result<bool> {
+        self.next_chunk().map(|chunk| chunk.is_none())
     }
 
     /// Sends the rest of it, with its place if that is to be `kept`.
@@ -168,6 +180,9 @@ impl Tape {
             // What has left a pipe is put in the journal before any wait, and that goes for half a line too.
             while !self.chunker.has_record() {
                 lane.tap.wait_for_room()?;
+                // The rows behind a quote that is not closed are there, and unread.
+                let is_stuck = memchr(b'\n', self.chunker.unread()).is_some();
+                lane.tap.obstruct(is_stuck.then_some("a quote is not closed, so the lines after it are not read"));
                 self.chunker.read_more()?;
                 if is_kept && !self.chunker.has_record() && self.chunker.unread().len() <= LONGEST_REST {
                     lane.put(Vec::new(), Some(self.place().to_position()))?;

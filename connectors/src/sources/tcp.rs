@@ -3,22 +3,26 @@
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use epl_compiler::Limit;
+use epl_compiler::time::Micros;
 use memchr::{memchr, memrchr};
+use mio::unix::SourceFd;
 
 use super::senders::{Seat, Senders};
 use crate::chunker::CHUNK_BYTES;
 use crate::net::link::{self, Frame};
 use crate::net::{self, Patient, is_timeout};
-use crate::{Address, Inbox, Lane, Source, lock};
+use crate::{Address, Inbox, Lane, POLL, Source, lock};
 
 /// Further senders wait to be accepted.
 const MOST_CONNECTIONS: usize = 1000;
-const ACCEPT_PERIOD: Duration = Duration::from_millis(25);
+/// A sender that is ahead of another waits once between one and two times this much of its text waits in memory.
+const LEAD_BYTES: usize = 32 << 20;
 /// How long a sender that has knocked may take to say which `epl` it is.
 const GREETING_TIME: Duration = Duration::from_secs(5);
 
@@ -33,6 +37,25 @@ struct Port {
     inbox: Inbox,
     senders: Mutex<Senders>,
     longest_row: usize,
+}
+
+/// Keeps one sender from running far ahead of one that is slow or gone.
+#[derive(Default)]
+struct Lead {
+    /// Where its lane stood, and how much it has sent since.
+    mark: Option<Micros>,
+    bytes: usize,
+}
+
+impl Lead {
+    fn add(&mut self, bytes: usize, lane: &Lane) -> io::Result<()> {
+        self.bytes += bytes;
+        if self.bytes >= LEAD_BYTES {
+            let reached = lane.tap.wait_for_clock(self.mark.unwrap_or(Micros::MIN), lane.name())?;
+            *self = Self { mark: Some(reached), bytes: 0 };
+        }
+        Ok(())
+    }
 }
 
 impl Listener {
@@ -56,6 +79,8 @@ impl Source for Listener {
         let Self { socket: Some(listener), wait, longest_row } = *self else { return Ok(()) };
         let port = Arc::new(Port { senders: Mutex::new(Senders::new(inbox.clone(), wait)?), inbox, longest_row });
         port.inbox.say(format_args!("listening on {}", listener.local_addr()?));
+        let (mut knocks, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
+        knocks.registry().register(&mut SourceFd(&listener.as_raw_fd()), mio::Token(0), mio::Interest::READABLE)?;
         while !port.inbox.is_closed() {
             lock(&port.senders).expire()?;
             // An error is that of one connection, or a lack of descriptors that will pass.
@@ -65,7 +90,8 @@ impl Source for Listener {
             let crowd: Vec<_> =
                 (0..room).map_while(|_| listener.accept().ok()).map(admit).collect::<io::Result<_>>()?;
             if crowd.is_empty() {
-                thread::sleep(ACCEPT_PERIOD);
+                // A signal may cut it short, which does no harm.
+                _ = knocks.poll(&mut events, Some(POLL));
             }
             for ((socket, peer), seat) in crowd {
                 let port = port.clone();
@@ -108,6 +134,7 @@ impl Port {
         /// How much of a line that is too long is kept, to be rejected in its place.
         const EXCERPT: usize = 80;
         let (mut buffer, mut rest, mut is_skipping, mut is_first) = (vec![0; CHUNK_BYTES], Vec::new(), false, true);
+        let mut lead = Lead::default();
         loop {
             let mut bytes = match socket.read(&mut buffer) {
                 Ok(count @ 1..) => &buffer[..count],
@@ -138,6 +165,7 @@ impl Port {
                 lane.send([&std::mem::take(&mut rest), lines].concat())?;
             }
             rest.extend_from_slice(half);
+            lead.add(bytes.len(), lane)?;
         }
     }
 
@@ -155,7 +183,7 @@ impl Port {
         let Frame::Hello(hello) = Frame::read(&mut reader)? else { return Err(link::out_of_turn()) };
         lock(&self.senders).seat_epl(seat, &hello)?;
         has_greeted.set(true);
-        let lane = &seat.lane;
+        let (lane, mut lead) = (&seat.lane, Lead::default());
         loop {
             lane.sync()?;
             let last = lane.position().and_then(|position| serde_json::from_slice(&position).ok());
@@ -175,6 +203,7 @@ impl Port {
                         }
                         lane.put(rows, Some(serde_json::to_vec(&last)?))?;
                         drop(senders);
+                        lead.add(bytes, lane)?;
                         break lane.tap.wait_for_room()?;
                     }
                     Frame::Rows { .. } => {

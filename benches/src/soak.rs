@@ -7,6 +7,8 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, fs, thread};
 
@@ -14,8 +16,8 @@ const PROGRAM: &str = "CREATE STREAM calls (ts BIGINT, kind STRING, n BIGINT) TI
 CREATE QUERY timeout SELECT a.n FROM calls a, calls b PATTERN a;!b
 WHERE a.kind = 'start' AND b.kind = 'end' AND a.n = b.n WITHIN 500";
 const UNANSWERED: u64 = 10;
-/// By then the clock has followed the wall clock past the last timeout.
-const SETTLING: Duration = Duration::from_secs(4);
+/// How long the last timeouts are waited for.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 pub struct Trial {
@@ -119,8 +121,8 @@ impl Trial {
         Ok((socket, greatest_lag))
     }
 
-    /// Gives the number of rows, each of which has been the one that was due.
-    fn receive(&self, listener: &TcpListener) -> io::Result<u64> {
+    /// Counts the rows, each of which must be the one that is due.
+    fn receive(&self, listener: &TcpListener, count: &AtomicU64) -> io::Result<()> {
         let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, listener.accept()?.0), String::new());
         let (mut rows, mut next_stall) = (0, Instant::now() + self.stalls.1 / 2);
         while reader.read_line(&mut line)? > 0 {
@@ -133,12 +135,12 @@ impl Trial {
                 )));
             } else if rows.is_multiple_of(64) && Instant::now() >= next_stall {
                 thread::sleep(self.stalls.0);
-                next_stall += self.stalls.1;
+                next_stall = Instant::now() + self.stalls.1 - self.stalls.0;
             }
-            rows += 1;
+            rows = count.fetch_add(1, Ordering::Relaxed) + 1;
             line.clear();
         }
-        Ok(rows)
+        Ok(())
     }
 
     /// Fails if an event is lost, or a row is false or missing. `folder` is for the program and the checkpoints.
@@ -146,11 +148,8 @@ impl Trial {
         let (listener, log) = (TcpListener::bind("127.0.0.1:0")?, folder.join("messages"));
         fs::write(folder.join("calls.epl"), PROGRAM)?;
         let wall = || SystemTime::UNIX_EPOCH.elapsed().map(|time| time.as_millis() as u64).map_err(io::Error::other);
-        // The run ends by itself when its clock gets here, and then says how many events it has read.
-        let until =
-            wall()? + (self.length + self.stalls.0 + self.length / 50 + SETTLING / 2 + self.idle).as_millis() as u64;
         let mut command = Command::new(std::path::absolute(epl)?);
-        command.args(["run", "calls.epl", "--input", "tcp://127.0.0.1:0", "--until", &until.to_string(), "--output"]);
+        command.args(["run", "calls.epl", "--input", "tcp://127.0.0.1:0", "--output"]);
         command.arg(format!("tcp://{}?plain", listener.local_addr()?)).current_dir(folder);
         command.args(self.has_checkpoints.then_some("--checkpoint=saved")).stderr(fs::File::create(&log)?);
         let mut running = Running(command.stdin(Stdio::null()).spawn()?);
@@ -165,7 +164,9 @@ impl Trial {
         };
 
         let (trial, start) = (*self, (Instant::now(), wall()?));
-        let reader = thread::spawn(move || trial.receive(&listener));
+        let count = Arc::<AtomicU64>::default();
+        let (rows, due) = (count.clone(), self.calls().div_ceil(UNANSWERED));
+        let reader = thread::spawn(move || trial.receive(&listener, &count));
         let (sender, mut memory) = (thread::spawn(move || trial.send(&address, start)), [0; 3]);
         while !sender.is_finished() && !reader.is_finished() {
             let third = &mut memory[((3.0 * start.0.elapsed().div_duration_f64(self.length)) as usize).min(2)];
@@ -173,16 +174,17 @@ impl Trial {
             thread::sleep(Duration::from_millis(50));
         }
         let (took, busy) = (start.0.elapsed(), cpu_seconds(process)?);
-        let mut idle_cpu = f64::NAN;
-        if !reader.is_finished() {
-            thread::sleep(SETTLING + self.stalls.0);
-            let before = cpu_seconds(process)?;
-            thread::sleep(self.idle);
-            idle_cpu = (cpu_seconds(process)? - before) / self.idle.as_secs_f64();
+        while rows.load(Ordering::Relaxed) < due && !reader.is_finished() && start.0.elapsed() < took + PATIENCE {
+            thread::sleep(Duration::from_millis(50));
         }
-        let rows = reader.join().expect("the reader does not panic")?;
+        let before = cpu_seconds(process)?;
+        thread::sleep(self.idle);
+        let idle_cpu = (cpu_seconds(process)? - before) / self.idle.as_secs_f64();
+        // It then says how many events it has read.
+        Command::new("sh").args(["-c", &format!("kill -TERM {process}")]).status()?;
+        reader.join().expect("the reader does not panic")?;
         let (_connection, greatest_lag) = sender.join().expect("the sender does not panic")?;
-        let (status, events, due) = (running.0.wait()?, self.events(), self.calls().div_ceil(UNANSWERED));
+        let (status, events, rows) = (running.0.wait()?, self.events(), rows.load(Ordering::Relaxed));
         if !status.success() || rows != due || !said().contains(&format!("read {events} events")) {
             return Err(io::Error::other(format!("sent {events} events, and got {rows} of {due} rows:\n{}", said())));
         }

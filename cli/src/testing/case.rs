@@ -77,6 +77,8 @@ pub(super) struct Case<'a> {
     /// The arguments after the subcommand. The first stands in for the programs, which a test need not name.
     arguments: Vec<String>,
     reading: ReadOptions,
+    /// The program's input streams that have no query's name, if the test has events.
+    streams: Vec<String>,
     has_events: bool,
     has_files: bool,
 }
@@ -121,6 +123,7 @@ impl<'a> Case<'a> {
             scratch,
             arguments,
             reading,
+            streams: Vec::new(),
             has_events: false,
             has_files: !job.inputs.is_empty(),
         };
@@ -133,6 +136,8 @@ impl<'a> Case<'a> {
         }
         if let Some(events) = test.section(Part::Events).filter(|events| !events.lines.is_empty()) {
             let plan = Session::open(&job, &quiet).map_err(|error| case.in_own_names(error))?.plan;
+            let streams = plan.inputs().map(|input| input.1.name.clone());
+            case.streams = streams.filter(|name| plan.query(name).is_none()).collect();
             let lines = events.lines.iter().map(|(number, line)| {
                 Ok((*number, case.event(line, &plan).map_err(|message| file.error(*number, message))?))
             });
@@ -218,6 +223,7 @@ impl<'a> Case<'a> {
 
     /// Checks what the test expects, or if `updates`, gives the edits that would make it pass.
     pub fn run(&self, updates: bool) -> Result<Outcome> {
+        self.check_for_stray_events()?;
         let (mut outcome, [rows, plan]) =
             (Outcome::default(), [Part::Rows, Part::Plan].map(|part| self.test.section(part)));
         // Events that are given must be run, lest a plan alone pass for a test of them.
@@ -241,6 +247,16 @@ impl<'a> Case<'a> {
             }
         }
         Ok(outcome)
+    }
+
+    /// An event that has been typed at the end of a test would pass for a wrong row or plan, which `--update` erases.
+    fn check_for_stray_events(&self) -> Result<()> {
+        let results = [Part::Rows, Part::Plan].into_iter().filter_map(|part| self.test.section(part));
+        let items = results.flat_map(|section| &section.lines);
+        let mut items = items.filter_map(|(number, line)| Some((number, Item::parse(line, &self.reading.zone).ok()?)));
+        items.find(|(_, item)| self.streams.contains(&item.name)).map_or(Ok(()), |(&number, Item { name, .. })| {
+            Err(self.file.error(number, format_args!("`{name}` is a stream, so this belongs under `--- events`")))
+        })
     }
 
     fn expected_rows(&self, lines: &[Line]) -> Result<Vec<Item>> {

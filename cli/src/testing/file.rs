@@ -154,6 +154,9 @@ impl Test {
                     hint.unwrap_or("expected program, events, rows or plan".into())
                 ));
             }
+            _ if text.starts_with('=') && current != Some(Part::Program) => {
+                return Err("a test starts with three signs: `=== its name`".into());
+            }
             _ if text.is_empty() && current != Some(Part::Program) => {}
             (.., Some(_)) => self
                 .sections

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use epl_compiler::relax::{Clause, Obstacle, PROBE, Sample, Subject, Trial};
 use foldhash::HashMap;
 use timely_epl::data::Position;
+use timely_epl::plan::{Kernel, Node, Purpose};
 use timely_epl::time::Micros;
 use timely_epl::{Notice, Until};
 
@@ -37,6 +38,8 @@ impl Recording {
             report
                 .notes
                 .push(format!("only about {MOST_EVENTS} events are held, so this covers the input up to {end}"));
+        } else if self.has_later_rows || self.extent.1 > self.until.latest() {
+            report.notes.push(format!("--until has left out the events after {}", moment(self.until.latest())));
         }
         let focused = report.focus.as_ref().map(|focus| (focus.row.source, focus.row.line));
         for is_late in [true, false] {
@@ -63,7 +66,8 @@ impl Recording {
         investigation.try_the_run_itself();
         investigation.try_clauses();
         let mut report = investigation.finish();
-        if let Some(focus) = report.focus.as_ref().filter(|_| focus_time.is_none() && explained.len() == 1) {
+        let is_unread = focus_time.is_none() && focus.is_some_and(|line| !self.bad_rows.contains_key(&line));
+        if let Some(focus) = report.focus.as_ref().filter(|_| is_unread && explained.len() == 1) {
             report.notes.push(format!("{} is no event of a stream that the query depends on", focus.row));
         }
         for writer in writers {
@@ -158,6 +162,7 @@ impl<'a> Investigation<'a> {
                 self.report.rows = rows;
                 self.report.focus.iter_mut().for_each(|focus| focus.rows = in_focus);
                 self.blame_errors(level, &replay.notices)?;
+                self.note_duplicates(level, &replay.notices)?;
             } else if suspect.is_none() && rows != self.report.rows {
                 self.report.notes.push(format!(
                     "without its `output`, `limit`, `distinct` or stream selector, it has {}",
@@ -179,6 +184,22 @@ impl<'a> Investigation<'a> {
             format!("there are too many matches to list, so misses were looked for only before {}", moment(time))
         };
         self.report.notes.extend(self.known.cut_at.map(|time| too_many(time.max(self.recording.extent.0))));
+        Ok(())
+    }
+
+    /// Tells of the events that `DEDUPLICATE` has dropped before any alias could see them.
+    fn note_duplicates(&mut self, level: &Trial, notices: &[Notice]) -> Result<()> {
+        let plan = self.recording.inquiry.compile(level, None)?;
+        for notice in notices {
+            if let Notice::Tally(tally) = notice
+                && let (Node { name, kernel: Kernel::Suppress(suppress), .. }, dropped @ 1..) =
+                    (&plan.nodes[tally.node], tally.events.saturating_sub(tally.rows))
+                && matches!(suppress.purpose, Purpose::Duplicates)
+            {
+                let dropped = count(dropped, "duplicate", "duplicates");
+                self.report.notes.push(format!("`{name}` has dropped {dropped}, which no count or miss here includes"));
+            }
+        }
         Ok(())
     }
 

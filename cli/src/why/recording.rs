@@ -28,6 +28,8 @@ pub(crate) struct Recording {
     pub(super) until: Until,
     /// Whether there was more input than is held. `until` then says where it ends.
     pub(super) is_cut: bool,
+    /// Whether a file has rows after `until`.
+    pub(super) has_later_rows: bool,
     pub(super) bad_rows: BTreeMap<Line, BadRow>,
     pub(super) events: usize,
     /// The ends of the first and the last event, the updates of tables apart.
@@ -108,9 +110,10 @@ impl Recording {
         let plan = inquiry.reading_plan()?;
         let sources = Sources::new(inputs.describe().into_iter().map(|source| source.name).collect());
         let (files, live) = inputs.into_sources(&plan)?;
-        let (bad_rows, reels, steps) = Default::default();
+        let (is_cut, bad_rows, events, extent, reels, steps) = Default::default();
+        let has_later_rows = (0..files.chunk_count()).any(|chunk| files.least_time(chunk) > until.latest());
         let mut all =
-            Self { inquiry, sources, until, is_cut: false, bad_rows, events: 0, extent: (0, 0), plan, reels, steps };
+            Self { inquiry, sources, until, is_cut, has_later_rows, bad_rows, events, extent, plan, reels, steps };
         for chunk in (0..files.chunk_count()).take_while(|&chunk| files.least_time(chunk) <= until.latest()) {
             if all.events >= MOST_EVENTS {
                 all.cut(files.least_time(chunk));

@@ -98,6 +98,22 @@ fn update_records_rows_and_plans_and_keeps_the_rest() {
 }
 
 #[test]
+fn update_erases_no_event_that_is_in_the_wrong_place() {
+    let event = r#"5s calls {"id": "c3", "kind": "request"}"#;
+    for (added, message) in [
+        (event.to_owned(), "r.epltest:9: `calls` is a stream"),
+        (format!("--- plan\n{event}"), "r.epltest:10: `calls` is a stream"),
+        (format!("--- plan\n== another\n{event}"), "r.epltest:10: a test starts with three signs"),
+    ] {
+        let before = format!("{TEST}{added}\n");
+        let sandbox = Sandbox::with(&[("r.epl", RULES), ("r.epltest", &before)]);
+        let finished = sandbox.epl("test @ --update").exits(Status::Failure);
+        assert!((finished.stdout + &finished.stderr).contains(message), "{added}");
+        assert_eq!(sandbox.read("r.epltest"), before);
+    }
+}
+
+#[test]
 fn gives_times_to_declared_fields_intervals_and_tables() {
     let text = r#"--- program
 CREATE STREAM pay (ts BIGINT, who STRING, sum DOUBLE) TIME ts;

@@ -70,6 +70,14 @@ fn a_rule_that_fires_is_blamed_for_nothing() {
 }
 
 #[test]
+fn tells_of_the_events_that_no_alias_has_seen() {
+    let stream = "CREATE STREAM logins (time BIGINT, user STRING, result STRING, tries BIGINT)
+                  TIME time WATERMARK 1 min DEDUPLICATE BY user;";
+    why(&format!("{stream} {RETRY}"), LOGINS).says("q: 0 rows").says("has dropped 1 duplicate");
+    why_with(RETRY, LOGINS, "--until 20000").says("q: 0 rows").says("--until has left out the events after");
+}
+
+#[test]
 fn names_a_condition() {
     insta::assert_snapshot!(why(&RETRY.replace(">= 3", ">= 4"), LOGINS).0, @"
     q: 0 rows

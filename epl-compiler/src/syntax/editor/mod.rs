@@ -21,8 +21,6 @@ mod offsets;
 mod patch;
 mod spelling;
 mod steps;
-#[cfg(test)]
-mod tests;
 mod words;
 
 use itertools::Itertools;

@@ -1,9 +1,10 @@
 //! The library, as a host program uses it.
 
 mod citizen;
-#[cfg(feature = "differential")]
 mod collections;
+mod editor;
 mod host;
+mod modules;
 mod recovery;
 mod time;
 mod timed;

@@ -1,4 +1,8 @@
-use super::*;
+//! What an editor is told of a program, and the edits that it can ask for.
+
+use epl_compiler::Options;
+use epl_compiler::editor::*;
+use itertools::Itertools;
 
 fn edited(text: &str, path: &[usize], change: Edit) -> Result<String, String> {
     edit(text, &Default::default(), 0, path, &change).map(|edited| edited.text)
@@ -86,7 +90,7 @@ fn a_second_step_leaves_a_query_that_compiles() {
     let text = "CREATE TABLE t (k INT, top INT) KEY k; SELECT v FROM s PATTERN s WHERE v > t[k].top";
     let text = edited(text, &[], add(None, false)).unwrap();
     assert!(text.ends_with("SELECT s.v FROM s, s a PATTERN s; a WHERE s.v > t[s.k].top WITHIN 1 min"), "{text}");
-    crate::compile(&text).unwrap();
+    epl_compiler::compile(&text).unwrap();
     let moved = edited("SELECT s.v FROM s PATTERN s", &[], Edit::Stream("web log".into()));
     assert_eq!(moved.unwrap(), r#"SELECT s.v FROM "web log" s PATTERN s"#);
 }
@@ -144,7 +148,7 @@ fn places_count_units_of_utf_16() {
         ["/* é😀 */ ", "'😀'", "甲 甲 甲", "5 sec"]
     );
     assert_eq!(at(queries[0].drawing.operands[1].place.unwrap()), "!乙");
-    assert_eq!(at(crate::compile(text).unwrap_err().remarks()[0].place.unwrap()), "乙");
+    assert_eq!(at(epl_compiler::compile(text).unwrap_err().remarks()[0].place.unwrap()), "乙");
 }
 
 #[test]

@@ -55,7 +55,7 @@ pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
 pub use format::LinePattern;
 pub use inputs::{Inputs, SourceReport};
-pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Verdict};
+pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Verdict, wall_clock};
 pub use meter::{Meter, Reading};
 pub use net::tls::web_client_tls;
 pub use net::{Address, add_message};

@@ -29,6 +29,7 @@ pub use self::inbox::{Inbox, Lane, POLL, Source, Verdict};
 pub(crate) use self::judge::Judge;
 use self::judge::Parcel;
 pub(crate) use self::tap::Tap;
+pub use self::tap::wall_clock;
 use self::tap::{Item, Taken};
 pub use self::taps::{Status, Taps};
 use crate::Error;

@@ -114,6 +114,6 @@ impl Figures {
 
     /// How far the rows are behind the wall clock, in seconds.
     pub fn lag(&self) -> Option<f64> {
-        self.clock.map(|clock| jiff::Timestamp::now().as_microsecond().saturating_sub(clock).max(0) as f64 / 1e6)
+        self.clock.map(|clock| epl_connectors::wall_clock().saturating_sub(clock).max(0) as f64 / 1e6)
     }
 }

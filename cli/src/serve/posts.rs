@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use epl_connectors::{Inbox, Lane, POLL, Source, Verdict};
-use timely_epl::time::{self, Micros};
+use timely_epl::time::Micros;
 
 use crate::runner::lock;
 
@@ -71,7 +71,7 @@ impl Posts {
             (Some(lane), _) if self.unanswered.load(Ordering::SeqCst) > 0 => lane.pause("a post is waiting"),
             (Some(lane), _) => lane.quiet()?,
             (None, Some(lag)) => {
-                let (lane, now) = (inbox.lane(UNUSED)?, time::from_timestamp(jiff::Timestamp::now()));
+                let (lane, now) = (inbox.lane(UNUSED)?, epl_connectors::wall_clock());
                 (!is_refusing && lane.has_room()).then(|| lane.promise(now - lag)).transpose()?;
             }
             (None, None) => {}

@@ -119,7 +119,7 @@ fn turnover(before: &Plan, after: &Plan, resume: Option<&Resume>, fitting: &Fitt
     dropped.retain(|name| !kept.contains(name));
     started.retain(|name| added.as_ref().is_none_or(|added| added.contains(name)));
     let of_table = |table| format!("warning: the new queries find `{table}` empty until its rows are sent again");
-    let soon = time::from_timestamp(jiff::Timestamp::now()) + SECOND;
+    let soon = epl_connectors::wall_clock() + SECOND;
     let start = resume.and_then(Resume::start).filter(|&start| start > soon && !started.is_empty());
     let of_start = start.map(|start| {
         format!(

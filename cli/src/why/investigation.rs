@@ -161,8 +161,8 @@ impl<'a> Investigation<'a> {
             if at == 0 {
                 self.report.rows = rows;
                 self.report.focus.iter_mut().for_each(|focus| focus.rows = in_focus);
-                self.blame_errors(level, &replay.notices)?;
-                self.note_duplicates(level, &replay.notices)?;
+                self.blame_errors(&replay);
+                self.note_duplicates(&replay);
             } else if suspect.is_none() && rows != self.report.rows {
                 self.report.notes.push(format!(
                     "without its `output`, `limit`, `distinct` or stream selector, it has {}",
@@ -188,8 +188,7 @@ impl<'a> Investigation<'a> {
     }
 
     /// Tells of the events that `DEDUPLICATE` has dropped before any alias could see them.
-    fn note_duplicates(&mut self, level: &Trial, notices: &[Notice]) -> Result<()> {
-        let plan = self.recording.inquiry.compile(level, None)?;
+    fn note_duplicates(&mut self, Replay { plan, notices, .. }: &Replay) {
         for notice in notices {
             if let Notice::Tally(tally) = notice
                 && let (Node { name, kernel: Kernel::Suppress(suppress), .. }, dropped @ 1..) =
@@ -200,11 +199,10 @@ impl<'a> Investigation<'a> {
                 self.report.notes.push(format!("`{name}` has dropped {dropped}, which no count or miss here includes"));
             }
         }
-        Ok(())
     }
 
     /// Reports the rows that an expression has failed on, here or upstream.
-    fn blame_errors(&mut self, level: &Trial, notices: &[Notice]) -> Result<()> {
+    fn blame_errors(&mut self, Replay { plan, notices, .. }: &Replay) {
         let (sources, mut errors) = (&self.recording.sources, std::collections::BTreeSet::new());
         for notice in notices {
             if let Notice::Rejected(error) = notice
@@ -214,13 +212,12 @@ impl<'a> Investigation<'a> {
             }
         }
         if errors.is_empty() {
-            return Ok(());
+            return;
         }
-        let plan = self.recording.inquiry.compile(level, None)?;
         let misses = errors.iter().take(SHOWN).map(|error| {
             let (start, end, lines) =
                 (error.time, error.time, Vec::from_iter(error.position.map(|at| sources.line_at(at))));
-            let origin = error.origin(&plan).filter(|&origin| origin != PROBE).map(|origin| format!("in `{origin}`, "));
+            let origin = error.origin(plan).filter(|&origin| origin != PROBE).map(|origin| format!("in `{origin}`, "));
             let events = vec![sources.party("event", &Trace { lines, start, end })];
             Miss { start, end, events, reason: origin.unwrap_or_default() + &error.cause, cure: None }
         });
@@ -229,7 +226,6 @@ impl<'a> Investigation<'a> {
             0.0,
             Cause { kind: Kind::Error, title, clause: None, stopped, is_partial: false, is_remote: false, misses },
         ));
-        Ok(())
     }
 
     /// Tries the query as it is, on a run that has the late rows, begins earlier, or goes on longer.

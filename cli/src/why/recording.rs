@@ -89,6 +89,8 @@ pub(super) struct Cost {
 }
 
 pub(super) struct Replay {
+    /// The plan that the notices are of.
+    pub plan: Arc<Plan>,
     pub cost: Cost,
     /// If the budget ran out, the time before which all the rows were given.
     pub cut_at: Option<Micros>,
@@ -266,6 +268,6 @@ impl Recording {
                 break;
             }
         }
-        Ok(Replay { cost, cut_at: (!is_whole).then_some(reached), notices: engine.take_notices() })
+        Ok(Replay { plan: plan.clone(), cost, cut_at: (!is_whole).then_some(reached), notices: engine.take_notices() })
     }
 }

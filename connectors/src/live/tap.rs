@@ -96,7 +96,8 @@ pub(super) enum Taken {
     Stopped,
 }
 
-fn wall_clock() -> Micros {
+/// The present time, by which live sources stamp their entries.
+pub fn wall_clock() -> Micros {
     time::from_timestamp(jiff::Timestamp::now())
 }
 

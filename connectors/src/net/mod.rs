@@ -38,6 +38,11 @@ pub(crate) fn tune(socket: &TcpStream, within: Duration) -> io::Result<()> {
     socket.set_read_timeout(Some(POLL))
 }
 
+/// An error that trying again would not cure.
+pub(crate) fn for_good(cause: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, cause.into())
+}
+
 /// Whether a read or a write has only found the socket not ready. A connection that has timed out is another matter.
 pub(crate) fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)

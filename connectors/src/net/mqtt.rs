@@ -7,7 +7,7 @@ use rumqttc::{
     Client, ConnectReturnCode, Connection, ConnectionError, Event, MqttOptions, Packet, TlsConfiguration, Transport,
 };
 
-use super::{Address, tls};
+use super::{Address, for_good, tls};
 
 /// The most that the protocol allows. One that is refused would only be sent again.
 const LONGEST_PACKET: usize = 256 << 20;
@@ -66,13 +66,12 @@ impl Broker {
 
 /// It is [`ErrorKind::InvalidInput`] if trying again would not help.
 pub(crate) fn plainly(error: ConnectionError) -> io::Error {
-    let for_good = |cause: String| io::Error::new(ErrorKind::InvalidInput, cause);
     match error {
         ConnectionError::ConnectionRefused(
             ConnectReturnCode::BadUserNamePassword | ConnectReturnCode::NotAuthorized,
-        ) => for_good("the broker refuses this user or password".into()),
+        ) => for_good("the broker refuses this user or password"),
         ConnectionError::ConnectionRefused(ConnectReturnCode::BadClientId) => {
-            for_good("the broker refuses the client id".into())
+            for_good("the broker refuses the client id")
         }
         ConnectionError::Tls(rumqttc::TlsError::Io(error)) if error.kind() == ErrorKind::InvalidData => {
             for_good(error.to_string())

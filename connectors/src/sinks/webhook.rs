@@ -1,6 +1,6 @@
 //! Each row as a POST, one at a time and in order.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,7 +12,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 use super::{Delivery, Refusal, Row, Sink};
 use crate::Address;
 use crate::format::json;
-use crate::net::tls;
+use crate::net::{for_good, tls};
 
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -24,10 +24,6 @@ pub(super) struct Webhook {
     uri: Uri,
     headers: HeaderMap,
     delivery: Delivery,
-}
-
-fn for_good(cause: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, cause.into())
 }
 
 impl Webhook {

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::gate::Gate;
 use super::message::Body;
 use super::patient::Patient;
-use super::{Error, Method, Request, Response, Routes, StatusCode};
+use super::{Answer, Error, Method, Request, Response, Routes, StatusCode, bad_request};
 
 /// How long the head of a request may take, and so how long a connection may be idle. A body gets as long, and a
 /// second more for each `SLOWEST_RATE` bytes that have come.
@@ -131,7 +131,7 @@ impl<S: Send + Sync + 'static> Site<S> {
         response
     }
 
-    async fn handle(&self, request: hyper::Request<Incoming>) -> Result<Response, Error> {
+    async fn handle(&self, request: hyper::Request<Incoming>) -> Answer {
         let (head, body) = request.into_parts();
         let found = self.routes.find(&head.method, head.uri.path());
         let is_public = found.as_ref().is_ok_and(|(route, _)| !route.needs_token);
@@ -168,7 +168,7 @@ impl<S: Send + Sync + 'static> Site<S> {
             let frame = timeout_at(deadline.min(Instant::now() + SENDING_TIME), body.frame()).await;
             match frame.map_err(|_| Error::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))? {
                 None => return Ok(bytes.into()),
-                Some(Err(cause)) => return Err(Error::new(StatusCode::BAD_REQUEST, cause)),
+                Some(Err(cause)) => return Err(bad_request(cause)),
                 Some(Ok(frame)) => {
                     let data = frame.into_data().unwrap_or_default();
                     self.check_size((bytes.len() + data.len()) as u64)?;

@@ -1,6 +1,7 @@
 //! What a handler is given, and what it gives back.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -18,6 +19,8 @@ const GUARDS: [(&str, &str); 4] = [
     ("referrer-policy", "no-referrer"),
     ("cache-control", "no-store"),
 ];
+
+pub(crate) type Answer = Result<Response, Error>;
 
 pub(crate) struct Request {
     pub(super) params: Vec<(&'static str, String)>,
@@ -42,7 +45,7 @@ impl Request {
     }
 
     pub fn text(&self) -> Result<&str, Error> {
-        str::from_utf8(&self.body).map_err(|_| Error::new(StatusCode::BAD_REQUEST, "the body is not UTF-8"))
+        str::from_utf8(&self.body).map_err(|_| bad_request("the body is not UTF-8"))
     }
 }
 
@@ -114,6 +117,10 @@ impl Error {
     pub fn header(self, name: &'static str, value: &str) -> Self {
         Self(self.0.header(name, value).into())
     }
+}
+
+pub(crate) fn bad_request(cause: impl Display) -> Error {
+    Error::new(StatusCode::BAD_REQUEST, format!("{cause:#}"))
 }
 
 impl From<anyhow::Error> for Error {

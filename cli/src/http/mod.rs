@@ -22,7 +22,7 @@ use tokio::sync::watch;
 
 use self::connection::Site;
 use self::gate::Gate;
-pub(crate) use self::message::{Error, Request, Response};
+pub(crate) use self::message::{Answer, Error, Request, Response, bad_request};
 pub(crate) use self::routes::Routes;
 pub(crate) use self::token::Token;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
-use super::{Error, Method, Request, Response, StatusCode};
+use super::{Answer, Error, Method, Request, StatusCode};
 
-type Handler<S> = Arc<dyn Fn(&S, Request) -> Result<Response, Error> + Send + Sync>;
+type Handler<S> = Arc<dyn Fn(&S, Request) -> Answer + Send + Sync>;
 type Params = Vec<(&'static str, String)>;
 
 /// Handlers, and the state that they share. Each call has a thread to itself, and may block.
@@ -47,7 +47,7 @@ impl<S> Routes<S> {
         mut self,
         method: Method,
         path: &'static str,
-        handler: impl Fn(&S, Request) -> Result<Response, Error> + Send + Sync + 'static,
+        handler: impl Fn(&S, Request) -> Answer + Send + Sync + 'static,
     ) -> Self {
         self.routes.push(Route { method, path, needs_token: true, handler: Arc::new(handler) });
         self
@@ -57,7 +57,7 @@ impl<S> Routes<S> {
     pub fn public(
         mut self,
         path: &'static str,
-        handler: impl Fn(&S, Request) -> Result<Response, Error> + Send + Sync + 'static,
+        handler: impl Fn(&S, Request) -> Answer + Send + Sync + 'static,
     ) -> Self {
         self.routes.push(Route { method: Method::GET, path, needs_token: false, handler: Arc::new(handler) });
         self

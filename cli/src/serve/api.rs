@@ -13,15 +13,13 @@ use super::posts::Receipt;
 use super::programs::check_name;
 use super::service::{Refusal, Service};
 use super::{body, metrics};
-use crate::http::{Error, Method, Request, Response, Routes, StatusCode};
+use crate::http::{Answer, Error, Method, Request, Response, Routes, StatusCode, bad_request};
 use crate::runner::lock;
 
 /// How many of a post's rejected rows its answer describes.
 const DESCRIBED: usize = 100;
 /// A rejected row takes far more memory than the shortest line does, so size alone does not bound a post.
 const MOST_EVENTS: usize = 1_000_000;
-
-type Answer = Result<Response, Error>;
 
 pub(super) fn routes(service: Arc<Service>) -> Routes<Service> {
     Routes::new(service)
@@ -49,10 +47,6 @@ impl From<Refusal> for Error {
             Refusal::Failed(cause) => cause.into(),
         }
     }
-}
-
-fn bad_request(message: impl ToString) -> Error {
-    Error::new(StatusCode::BAD_REQUEST, message)
 }
 
 /// A misspelt parameter must not pass for none.

@@ -1,6 +1,6 @@
 //! The files of the page, which are part of the binary.
 
-use crate::http::{Error, Response, StatusCode};
+use crate::http::{Answer, Error, Response, StatusCode};
 
 /// The page runs its own scripts and styles, talks to this server alone, and cannot turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -17,7 +17,7 @@ const FILES: &[(&str, &str)] = embedded! {
     "splitters.js" "state.js" "step-form.js" "steps.js" "tabs.js" "time.js" "timeline.js"
 };
 
-pub(super) fn get(name: &str) -> Result<Response, Error> {
+pub(super) fn get(name: &str) -> Answer {
     let file = FILES.iter().find(|file| file.0 == name);
     let (_, text) = file.ok_or_else(|| Error::new(StatusCode::NOT_FOUND, format!("there is nothing at /{name}")))?;
     let kind = match name.rsplit('.').next() {

@@ -15,7 +15,7 @@ use ureq::{Agent, Body};
 
 use super::trial::line;
 use crate::UsageError;
-use crate::http::{Error, Response, StatusCode, Token};
+use crate::http::{Answer, Error, Response, StatusCode, Token};
 
 /// How long the server may take to answer, or say nothing to a subscriber.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -87,24 +87,24 @@ impl Relay {
         })
     }
 
-    fn json(&self, answer: Result<ureq::http::Response<Body>, ureq::Error>) -> Result<Response, Error> {
+    fn json(&self, answer: Result<ureq::http::Response<Body>, ureq::Error>) -> Answer {
         let value: Value = serde_json::from_reader(self.body(answer)?.into_reader())
             .map_err(|_| self.failure("it does not answer as `epl serve` does"))?;
         Ok(Response::json(&value))
     }
 
-    pub fn deploy(&self, name: &str, text: &str) -> Result<Response, Error> {
+    pub fn deploy(&self, name: &str, text: &str) -> Answer {
         let name = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC);
         let request = self.agent.put(format!("{}/programs/{name}", self.url));
         self.json(request.header("authorization", self.authorization()).send(text))
     }
 
-    pub fn queries(&self) -> Result<Response, Error> {
+    pub fn queries(&self) -> Answer {
         self.json(self.agent.get(format!("{}/queries", self.url)).header("authorization", self.authorization()).call())
     }
 
     /// A line for each of the query's rows from now on.
-    pub fn follow(&self, query: &str) -> Result<Response, Error> {
+    pub fn follow(&self, query: &str) -> Answer {
         let request = self.agent.get(format!("{}/rows", self.url)).query("query", query);
         let answer = request.header("authorization", self.authorization()).call();
         let mut rows = BufReader::new(self.body(answer)?.into_reader());

@@ -16,9 +16,7 @@ use super::program::ProgramFile;
 use super::relay::Relay;
 use super::trial::draft_options;
 use super::{Studio, assets};
-use crate::http::{Error, Method, Request, Response, Routes, StatusCode};
-
-type Answer = Result<Response, Error>;
+use crate::http::{Answer, Error, Method, Request, Response, Routes, StatusCode, bad_request};
 
 pub(super) fn all(studio: Arc<Studio>) -> Routes<Studio> {
     Routes::new(studio)
@@ -44,20 +42,16 @@ pub(super) fn all(studio: Arc<Studio>) -> Routes<Studio> {
         })
 }
 
-fn refusal(cause: impl std::fmt::Display) -> Error {
-    Error::new(StatusCode::BAD_REQUEST, format!("{cause:#}"))
-}
-
 fn body<T: DeserializeOwned>(request: &Request) -> Result<T, Error> {
-    serde_json::from_slice(&request.body).map_err(refusal)
+    serde_json::from_slice(&request.body).map_err(bad_request)
 }
 
 fn relay(studio: &Studio) -> Result<&Relay, Error> {
-    studio.relay.as_ref().ok_or_else(|| refusal("the studio was started without --serve"))
+    studio.relay.as_ref().ok_or_else(|| bad_request("the studio was started without --serve"))
 }
 
 fn program(studio: &Studio) -> Result<&ProgramFile, Error> {
-    studio.program.as_ref().ok_or_else(|| refusal("the studio was started without a program's file"))
+    studio.program.as_ref().ok_or_else(|| bad_request("the studio was started without a program's file"))
 }
 
 fn opening(studio: &Studio, _: Request) -> Answer {
@@ -90,7 +84,7 @@ fn edit(studio: &Studio, request: Request) -> Answer {
         edit: Edit,
     }
     let Asked { text, query, path, edit } = body(&request)?;
-    Ok(Response::json(&editor::edit(&text, &draft_options(&studio.job), query, &path, &edit).map_err(refusal)?))
+    Ok(Response::json(&editor::edit(&text, &draft_options(&studio.job), query, &path, &edit).map_err(bad_request)?))
 }
 
 fn save_program(studio: &Studio, request: Request) -> Answer {
@@ -111,7 +105,7 @@ fn save_program(studio: &Studio, request: Request) -> Answer {
 fn save_test(studio: &Studio, request: Request) -> Answer {
     let name = format!("{}.{}", request.param("name"), crate::testing::EXTENSION);
     if Path::new(&name).file_name() != Some(name.as_ref()) {
-        return Err(refusal(format_args!("`{name}` is not the name of a file")));
+        return Err(bad_request(format_args!("`{name}` is not the name of a file")));
     }
     let path = program(studio)?.folder().join(&name);
     match File::create_new(&path).and_then(|mut file| file.write_all(&request.body)) {
@@ -131,6 +125,6 @@ fn choose_samples(studio: &Studio, request: Request) -> Answer {
 }
 
 fn add_sample(studio: &Studio, request: Request) -> Answer {
-    studio.samples.add(request.param("name"), &request.body).map_err(refusal)?;
+    studio.samples.add(request.param("name"), &request.body).map_err(bad_request)?;
     Ok(Response::json(&studio.samples.list()))
 }

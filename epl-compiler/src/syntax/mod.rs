@@ -12,6 +12,7 @@ mod outline;
 mod parser;
 mod pattern;
 mod rules;
+mod slips;
 mod statement;
 pub(crate) mod walk;
 

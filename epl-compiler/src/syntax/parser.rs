@@ -4,7 +4,7 @@ use super::ast::{FieldType, Name};
 use super::dialect::Segment;
 use super::lexer::{Kind, Token, unescape};
 use crate::Limit;
-use crate::diagnostic::{Diagnostic, Span, nearest_name};
+use crate::diagnostic::{Diagnostic, Span};
 use crate::time::{self, Micros};
 use crate::value::Type;
 
@@ -52,8 +52,8 @@ pub(super) struct Parser<'a> {
     depth: usize,
     /// The most levels of nesting.
     pub deepest: usize,
-    /// The keywords that were tried at the current token, so that a misspelt one can be suggested.
-    tried: Vec<&'static str>,
+    /// The keywords that were tried at the current token, so that an error can say what may be meant.
+    pub tried: Vec<&'static str>,
 }
 
 impl<'a> Parser<'a> {
@@ -120,9 +120,9 @@ impl<'a> Parser<'a> {
             _ => format!("`{}`", token.text),
         };
         let error = Diagnostic::error(token.span, format!("expected {expected}, found {found}"));
-        match nearest_name(token.text, self.tried.iter().copied()) {
-            Some(keyword) if token.kind == Kind::Word => fail(error.help(format!("did you mean `{keyword}`?"))),
-            _ => fail(error),
+        match self.advice() {
+            Some(advice) => fail(error.help(advice)),
+            None => fail(error),
         }
     }
 

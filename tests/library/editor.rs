@@ -83,6 +83,11 @@ fn a_step_takes_its_columns_and_conditions_with_it() {
     assert_eq!(dropped, ["b.v AS v", "b.v > a.v"]);
     let text = "SELECT a.v FROM s a, s b PATTERN(a;b)WHERE (a.v = 1 AND a.w = b.w) WITHIN 5";
     assert_eq!(edited(text, &[0], Edit::Remove).unwrap(), "SELECT * FROM s b PATTERN b WITHIN 5");
+    for (before, after) in [("BY a.k", ""), ("BY a.k, b.k", " BY b.k"), ("BY w, v", " BY w")] {
+        let text = format!("SELECT a.n AS v, b.w FROM s a, s b PATTERN a;b WITHIN 5 THROTTLE 9 {before}");
+        let left = format!("SELECT b.w FROM s b PATTERN b WITHIN 5 THROTTLE 9{after}");
+        assert_eq!(edited(&text, &[0], Edit::Remove).unwrap(), left);
+    }
 }
 
 #[test]

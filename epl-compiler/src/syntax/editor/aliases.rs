@@ -131,7 +131,8 @@ impl Clauses<'_> {
         }
     }
 
-    /// Takes `gone` out of `FROM`, with the columns, groups and conditions that name them. Gives the text of those.
+    /// Takes `gone` out of `FROM`, with the columns, groups, conditions and `THROTTLE` keys that name them. Gives the
+    /// text of those.
     pub fn forget(&self, patch: &mut Patch<'_>, gone: &BTreeSet<&str>) -> Vec<String> {
         let (query, words, mut dropped) = (self.query, patch.words, Vec::new());
         let names_one =
@@ -145,12 +146,20 @@ impl Clauses<'_> {
             ExprKind::Apply(Operator::And, pieces) if !pieces.iter().all(names_one) => &pieces[..],
             _ => std::slice::from_ref(condition),
         });
+        let throttle_key = |key: &Name| {
+            let is_its_column = |(expr, name): &(Expr, Option<Name>)| {
+                name.as_ref().is_some_and(|name| name.text == key.text) && names_one(expr)
+            };
+            let is_field = key.text.split_once('.').is_some_and(|(alias, _)| gone.contains(alias));
+            (words.of(key.span), is_field || query.select.iter().flatten().any(is_its_column))
+        };
         // Each list, with the number of keywords that go if it is left empty.
-        let lists: [(Vec<(Tokens, bool)>, usize); 4] = [
+        let lists: [(Vec<(Tokens, bool)>, usize); 5] = [
             (query.from.iter().map(declared).collect(), 1),
             (query.select.iter().flatten().map(column).collect(), 0),
             (query.group_by.iter().map(item).collect(), 2),
             (conditions.map(item).collect(), 1),
+            (query.throttle.iter().flat_map(|throttle| &throttle.by).map(throttle_key).collect(), 1),
         ];
         for (at, (items, keywords)) in lists.iter().enumerate().filter(|(_, list)| !list.0.is_empty()) {
             let all = items[0].0.start - keywords..items[items.len() - 1].0.end;

@@ -85,7 +85,7 @@ fn boxed(label: &str, operands: Vec<Drawing>) -> Drawing {
 fn choices(step: &Step) -> Vec<Choice> {
     let operands = if step.alias.is_some() { 1 } else { step.operands.len() };
     let names = [""].into_iter().chain(INFIXES.into_iter().rev()).chain(OPERATORS.map(|known| known.0));
-    let fitting = names.filter(|name| super::edit::form(name, &[]).is_some_and(|form| form.takes(operands)));
+    let fitting = names.filter(|name| Form::named(name, &[]).is_some_and(|form| form.takes(operands)));
     fitting.map(|name| Choice { name, meaning: meaning(name).0 }).collect()
 }
 
@@ -96,7 +96,7 @@ pub(super) struct Pen<'a> {
 }
 
 impl Pen<'_> {
-    fn place(&self, span: Span) -> Option<Place> {
+    pub fn place(&self, span: Span) -> Option<Place> {
         (span.source == 0).then(|| self.offsets.place(span.start..span.end))
     }
 

@@ -7,13 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::aliases::Clauses;
 use super::patch::Patch;
 use super::spelling::Operand;
-use super::steps::{Form, INFIXES, Step};
+use super::steps::{Form, Step};
 use super::words::Words;
 use crate::diagnostic::Diagnostics;
 use crate::plan::Cardinality;
 use crate::plan::picture::symbol;
 use crate::syntax::ast::{Query, Statement};
-use crate::syntax::composite::{Parameter, operator};
 use crate::{Limits, Options, Source};
 
 /// A change to one step of a pattern.
@@ -116,23 +115,6 @@ fn count(text: &str) -> Result<Option<Cardinality>, String> {
     }
 }
 
-fn infix(name: &str) -> Option<Form> {
-    INFIXES.into_iter().find(|&symbol| symbol == name).map(Form::Infix)
-}
-
-/// The operator called `name`, with usual values where `given` has none.
-pub(super) fn form(name: &str, given: &[String]) -> Option<Form> {
-    let Some((name, parameters)) = operator(name) else { return infix(name).or(name.is_empty().then_some(Form::Bare)) };
-    let usual = parameters.iter().filter_map(|parameter| match parameter {
-        Parameter::Operand | Parameter::Operands => None,
-        Parameter::Count(_) => Some("2"),
-        Parameter::Duration("min") | Parameter::Time(_) => Some("0"),
-        Parameter::Duration(_) => Some("1 sec"),
-    });
-    let argument = |(at, usual): (usize, &str)| given.get(at).map_or(usual, |text| text.trim()).to_owned();
-    Some(Form::Call(name, usual.enumerate().map(argument).collect()))
-}
-
 struct Editor<'a> {
     patch: Patch<'a>,
     clauses: Clauses<'a>,
@@ -174,7 +156,8 @@ impl<'a> Editor<'a> {
     }
 
     fn add(&mut self, stream: &str, operator: Option<&str>, is_before: bool) -> Result<(), String> {
-        let asked = operator.map(|name| infix(name).ok_or("a new step is joined by `;`, `&` or `|`")).transpose()?;
+        let asked =
+            operator.map(|name| Form::infix(name).ok_or("a new step is joined by `;`, `&` or `|`")).transpose()?;
         let alias = self.clauses.declare(&mut self.patch, stream.trim())?;
         let step = self.step();
         let fits = |around: &Step| asked.as_ref().map_or(around.form.is_open(), |form| around.form == *form);
@@ -239,7 +222,8 @@ impl<'a> Editor<'a> {
     }
 
     fn set_operator(&mut self, name: &str, arguments: &[String]) -> Result<(), String> {
-        let (step, form) = (self.step(), form(name, arguments).ok_or_else(|| format!("unknown operator `{name}`"))?);
+        let (step, form) =
+            (self.step(), Form::named(name, arguments).ok_or_else(|| format!("unknown operator `{name}`"))?);
         let operands: Vec<Operand> = if step.alias.is_some() {
             vec![Operand::body(step)]
         } else {

@@ -33,7 +33,6 @@ pub use self::highlight::Colour;
 pub use self::offsets::{Offsets, Place};
 use self::words::Words;
 use super::ast::Statement;
-use crate::diagnostic::Span;
 use crate::plan::Ticks;
 use crate::{Options, Source};
 
@@ -106,18 +105,17 @@ fn describe_here(text: &str, options: &Options) -> Description {
     let (statements, _) = super::parse(&mut sources, &options.limits, &mut Vec::new());
     let (catalog, queries) = crate::analyze::model(&statements, options);
     let (words, offsets) = (Words::new(&sources[0].text), Offsets::new(text));
-    let place = |span: Span| (span.source == 0).then(|| offsets.place(span.start..span.end));
+    let pen = drawing::Pen { sources: &sources, words: &words, offsets: &offsets };
 
     let streams = catalog.streams.iter().zip(&catalog.details).map(|(stream, details)| Stream {
         name: stream.name.clone(),
-        place: place(details.span),
+        place: pen.place(details.span),
         is_input: stream.input.is_some(),
         is_table: stream.is_table(),
         ticks: stream.ticks.clone(),
     });
     let streams: Vec<Stream> = streams.collect();
     let tables: Vec<usize> = streams.iter().positions(|stream| stream.is_table).collect();
-    let pen = drawing::Pen { sources: &sources, words: &words, offsets: &offsets };
     let queries = queries.into_iter().filter_map(|(statement, wires)| {
         let (span, drawing) = match statement {
             Statement::Query(query) => (query.span, pen.sodsql(query)),

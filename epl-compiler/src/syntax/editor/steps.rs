@@ -20,6 +20,25 @@ pub(super) enum Form {
 }
 
 impl Form {
+    pub fn infix(name: &str) -> Option<Self> {
+        INFIXES.into_iter().find(|&symbol| symbol == name).map(Self::Infix)
+    }
+
+    /// The operator called `name`, with usual values where `given` has none.
+    pub fn named(name: &str, given: &[String]) -> Option<Self> {
+        let Some((name, parameters)) = operator(name) else {
+            return Self::infix(name).or(name.is_empty().then_some(Self::Bare));
+        };
+        let usual = parameters.iter().filter_map(|parameter| match parameter {
+            Parameter::Operand | Parameter::Operands => None,
+            Parameter::Count(_) => Some("2"),
+            Parameter::Duration("min") | Parameter::Time(_) => Some("0"),
+            Parameter::Duration(_) => Some("1 sec"),
+        });
+        let argument = |(at, usual): (usize, &str)| given.get(at).map_or(usual, |text| text.trim()).to_owned();
+        Some(Self::Call(name, usual.enumerate().map(argument).collect()))
+    }
+
     pub fn parameters(name: &str) -> &'static [Parameter] {
         operator(name).map_or(&[], |known| known.1)
     }

@@ -1,13 +1,15 @@
 //! A small web server for the commands that need one, with the protections that a local service must have.
 //!
-//! hyper speaks the protocol, on one thread. `connection` bounds what clients can take up, `gate` decides who may ask,
-//! and `routes` finds the handler, which is a blocking function from a [`Request`] to a [`Response`].
+//! hyper speaks the protocol, on one thread. `connection` takes clients, and `site` answers each of their requests.
+//! There `gate` decides who may ask, and `routes` finds the handler, which is a blocking function from a [`Request`] to
+//! a [`Response`].
 
 mod connection;
 mod gate;
 mod message;
 mod patient;
 mod routes;
+mod site;
 mod token;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
@@ -20,10 +22,10 @@ use clap::Args;
 pub(crate) use hyper::{Method, StatusCode};
 use tokio::sync::watch;
 
-use self::connection::Site;
 use self::gate::Gate;
 pub(crate) use self::message::{Answer, Error, Request, Response, bad_request};
 pub(crate) use self::routes::Routes;
+use self::site::Site;
 pub(crate) use self::token::Token;
 
 #[derive(Args, Clone)]

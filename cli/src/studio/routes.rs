@@ -46,6 +46,12 @@ fn body<T: DeserializeOwned>(request: &Request) -> Result<T, Error> {
     serde_json::from_slice(&request.body).map_err(bad_request)
 }
 
+/// A name from the page must not lead out of its folder.
+fn file_name(name: &str) -> Result<&str, Error> {
+    let is_bare = Path::new(name).file_name() == Some(name.as_ref());
+    is_bare.then_some(name).ok_or_else(|| bad_request(format_args!("`{name}` is not the name of a file")))
+}
+
 fn relay(studio: &Studio) -> Result<&Relay, Error> {
     studio.relay.as_ref().ok_or_else(|| bad_request("the studio was started without --serve"))
 }
@@ -104,10 +110,7 @@ fn save_program(studio: &Studio, request: Request) -> Answer {
 /// Writes a new file beside the program.
 fn save_test(studio: &Studio, request: Request) -> Answer {
     let name = format!("{}.{}", request.param("name"), crate::testing::EXTENSION);
-    if Path::new(&name).file_name() != Some(name.as_ref()) {
-        return Err(bad_request(format_args!("`{name}` is not the name of a file")));
-    }
-    let path = program(studio)?.folder().join(&name);
+    let path = program(studio)?.folder().join(file_name(&name)?);
     match File::create_new(&path).and_then(|mut file| file.write_all(&request.body)) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             Err(Error::new(StatusCode::CONFLICT, format!("there is a {name} already: choose another name")))
@@ -125,6 +128,6 @@ fn choose_samples(studio: &Studio, request: Request) -> Answer {
 }
 
 fn add_sample(studio: &Studio, request: Request) -> Answer {
-    studio.samples.add(request.param("name"), &request.body).map_err(bad_request)?;
+    studio.samples.add(file_name(request.param("name"))?, &request.body).map_err(bad_request)?;
     Ok(Response::json(&studio.samples.list()))
 }

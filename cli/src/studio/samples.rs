@@ -1,7 +1,7 @@
 //! The files of events that the program is tried on: those of the command line, and those opened in the page.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
@@ -70,10 +70,9 @@ impl Samples {
         lock(&self.list).iter().map(as_now).collect()
     }
 
-    /// Keeps a copy of a file under its own name, which tells of its format and its stream. It takes the place of an
-    /// earlier copy.
+    /// Keeps a copy of a file under its own bare name, which tells of its format and its stream. It takes the place of
+    /// an earlier copy.
     pub fn add(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        ensure!(Path::new(name).file_name() == Some(name.as_ref()), "`{name}` is not the name of a file");
         ensure!(!bytes.is_empty(), "{name} is empty");
         let folder = self.folder.path().join("opened");
         let (path, mut list) = (folder.join(name), lock(&self.list));

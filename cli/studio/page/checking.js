@@ -25,7 +25,7 @@ async function checkNow() {
   const hasErrors = remarks.some((remark) => remark.isError);
   const isMidEdit = hasErrors && description.queries.length < model.queries.length;
   update({
-    check: { text, description, hasErrors },
+    check: { text, description, remarks, hasErrors },
     remarks: { text, list: remarks },
     ...(!isMidEdit && {
       model: { ...description, text },

@@ -11,6 +11,8 @@ import { pickBeside } from "./timeline.js";
 /** A list shows this many at first, and five times as many each time that more are asked for. */
 const LISTED = 5;
 const MOST_LISTED = 625;
+/** As in `trial/rows.rs`. */
+const MOST_REJECTED = 1000;
 
 export function startDetails() {
   watch(["pick", "run", "query", "model"], () => {
@@ -73,7 +75,7 @@ function rejection({ event, cause }) {
 /** @param {Run} run */
 function overview({ lanes, notes, rejected }) {
   const lane = lanes.find(({ name }) => name === currentQuery()?.name);
-  const many = rejected.length >= 1000 ? "At least " : "";
+  const many = rejected.length >= MOST_REJECTED ? "At least " : "";
   return [
     lane && h("h2", {}, h("span", {}, h("code", {}, lane.name), `: ${counted(lane.ends.length, "match", "matches")}`)),
     lane && list(lane.ends.length, (index) => summary({ lane, index })),

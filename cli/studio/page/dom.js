@@ -3,7 +3,7 @@
 /** @typedef {Node | string | null | undefined | false} Child */
 
 /** @param {Child[]} children */
-export const present = (children) => children.flatMap((child) => (child ? [child] : []));
+const present = (children) => children.flatMap((child) => (child ? [child] : []));
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag

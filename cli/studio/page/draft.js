@@ -16,7 +16,7 @@ export function restoreDraft() {
   const edits = draft && draft.text !== draft.saved && draft.text !== onDisk ? draft : { text: onDisk, saved: onDisk };
   update({ text: edits.text, saved: edits.saved, typed: draft?.typed ?? "", until: until ?? draft?.until ?? "" });
   if (file && edits.text !== onDisk) {
-    const news = edits.saved === onDisk ? "" : ` The file has changed since you made them.`;
+    const news = edits.saved === onDisk ? "" : " The file has changed since you made them.";
     const revert = () => (update({ saved: onDisk }), replaceText(onDisk));
     tell(`These are your unsaved edits of \`${file.name}\`.${news}`, { action: ["Use the file", revert] });
   }

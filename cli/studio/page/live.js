@@ -4,7 +4,7 @@ import { ask, lines, Refusal } from "./api.js";
 import { Charts } from "./charts.js";
 import { byId, counted, h } from "./dom.js";
 import { askForName, guarded, latestOnly, tell } from "./notices.js";
-import { currentQuery, state, watch } from "./state.js";
+import { currentQuery, hasErrors, state, watch } from "./state.js";
 import { showTab } from "./tabs.js";
 
 /** @import { Point } from "./types.js" */
@@ -19,7 +19,7 @@ export function startLive() {
   const [{ serve }, button] = [state.opening, byId("deploy", HTMLButtonElement)];
   [byId("no-server").hidden, byId("with-server").hidden] = [serve !== null, serve === null];
   button.onclick = serve ? guarded(deploy) : () => showTab("live");
-  watch(["check"], () => (button.disabled = !state.check?.description.queries.length || state.check.hasErrors));
+  watch(["check", "remarks"], () => (button.disabled = !state.check?.description.queries.length || hasErrors()));
   choice.onchange = () => followSoon();
   if (serve) byId("live-tab").addEventListener("shown", guarded(() => listQueries(choice.value)));
 }

@@ -28,7 +28,7 @@ const RADIUS = 4.5;
 const MOST_LINKS = 200;
 
 /** @type {(view: View, time: number) => number} */
-export const xOf = ({ from, to, width }, time) => ((time - from) / (to - from)) * width;
+const xOf = ({ from, to, width }, time) => ((time - from) / (to - from)) * width;
 
 /** @type {(view: View, x: number) => number} */
 export const timeAt = ({ from, to, width }, x) => from + (x / width) * (to - from);

@@ -20,8 +20,8 @@ export function startRunning() {
   let hasNewSample = true;
   const schedule = () => {
     // While the program is broken, the last rows stay in view.
-    const isWanted = hasSample() && state.check !== null && (hasNewSample || !state.check.hasErrors);
-    update({ isRunning: isWanted, ...(!hasSample() && { events: null, run: null, pick: null }) });
+    update({ isRunning: hasSample() && state.check !== null && (hasNewSample || !state.check.hasErrors) });
+    if (!hasSample()) forgetSample();
     runSoon(PAUSE);
   };
   watch(["files", "typed", "until"], () => ((hasNewSample = true), schedule()));
@@ -39,6 +39,12 @@ export function startRunning() {
       if (!signal.aborted) update({ isRunning: false });
     }
   }
+}
+
+/** An error that only the sample showed goes with it. */
+function forgetSample() {
+  const { text = "", remarks: list = [] } = state.check ?? {};
+  update({ events: null, run: null, pick: null, remarks: { text, list } });
 }
 
 /** @param {AbortSignal} signal */

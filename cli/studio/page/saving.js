@@ -12,7 +12,7 @@ export function startSaving() {
   byId("save").onclick = save;
   testButton.onclick = guarded(saveTest);
   addEventListener("keydown", (event) => {
-    if (!(event.ctrlKey || event.metaKey) || event.key !== "s") return;
+    if (!(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "s") return;
     event.preventDefault();
     save();
   });

@@ -1,4 +1,4 @@
-// All that the parts of the page share. They know each other only through it.
+// The data that the parts of the page share, and the way to be told when it changes.
 
 /** @import { Description, Events, Glow, Item, Opening, Place, Remark, Run, SampleFile } from "./types.js" */
 
@@ -15,9 +15,9 @@ export const state = {
   files: [],
 
   // What the compiler has said. Each has the text that it is about, which may be older than the editor's.
-  /** @type {{text: string, description: Description, hasErrors: boolean} | null} */
+  /** @type {{text: string, description: Description, remarks: Remark[], hasErrors: boolean} | null} */
   check: null,
-  /** @type {{text: string, list: Remark[]}} */
+  /** @type {{text: string, list: Remark[]}} Those of `check`, or of the run, which knows the sample too. */
   remarks: { text: "", list: [] },
   /** @type {Description & {text: string}} As `check`, but it outlasts a query that does not parse for the moment. */
   model: { text: "", colours: [], streams: [], queries: [] },

@@ -18,6 +18,17 @@ test("an error is underlined in place, after text outside ASCII", async (t) => {
   await shows(page, "#backdrop .alias", /^甲\|甲\|甲\|甲$/);
 });
 
+test("an error that only the sample shows holds Deploy back, and goes with the sample", async (t) => {
+  const files = { "r.epl": "SELECT c.idd FROM calls c PATTERN c", "calls.csv": "ts,id\n1,a\n" };
+  const { page } = await openStudio(t, { files, words: ["r.epl", "-i", "calls.csv"] });
+  await shows(page, "#remarks li", /has no field idd/);
+  assert.ok(await page.locator("#deploy").isDisabled());
+  await page.getByRole("tab", { name: "Events" }).click();
+  await page.getByRole("checkbox", { name: "calls.csv" }).uncheck();
+  await shows(page, "#remarks li", /^$/);
+  assert.ok(await page.locator("#deploy").isEnabled());
+});
+
 test("the pattern is edited in its picture, and the rest of the text stays", async (t) => {
   /** @type {(from: string, pattern: string, alias?: string) => string} */
   const program = (from, pattern, alias = "a") =>

@@ -13,7 +13,7 @@ import { chromium } from "playwright-core";
 /** @import { TestContext } from "node:test" */
 /** @import { Page } from "playwright-core" */
 
-export const ROOT = resolve(import.meta.dirname, "../../..");
+const ROOT = resolve(import.meta.dirname, "../../..");
 export const EPL = resolve(ROOT, process.env.EPL ?? join(process.env.CARGO_TARGET_DIR ?? "target", "debug/epl"));
 const PATIENCE = 30_000;
 

@@ -3,12 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use epl_compiler::time::{self, Micros};
-use epl_connectors::{Idle, SourceSpec, Taps};
-
 use bytesize::ByteSize;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Arg, Args, Parser, Subcommand, ValueEnum};
+use epl_compiler::time::{self, Micros};
 use epl_compiler::{Limit, Limits};
+use epl_connectors::{Idle, SourceSpec, Taps};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::CheckpointArgs;
@@ -28,8 +28,8 @@ pub(crate) struct Cli {
 #[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 pub(crate) enum Command {
     /// Runs a program over files or live sources, and prints its rows
-    #[command(after_help = "Exit status: 0 all input was used; 1 an error stopped the run; 2 wrong usage;\n\
-                            3 the run finished, but some rows were rejected or late.")]
+    #[command(after_help = "Exit status: 0 all input was used; 1 an error stopped the run; 2 wrong usage; 3 the run \
+                            finished, but some rows were rejected or late.")]
     Run {
         #[command(flatten)]
         job: Job,
@@ -47,11 +47,13 @@ pub(crate) enum Command {
     /// Serves a local web page on which to write rules, try them on sample events, and deploy them
     Studio(crate::studio::StudioArgs),
     /// Reports a program's errors and warnings. With --input, its fields are checked against the data too
+    #[command(mut_args = hiding(&["follow", "idle", "lateness", "until", "workers", "batch_size"]))]
     Check(Job),
     /// Runs the tests of rules, which are files called *.epltest
     #[command(after_help = "Exit status: 0 every test has passed; 1 one has failed, or there is none; 2 wrong usage.")]
     Test(crate::testing::TestArgs),
     /// Prints the plan that a program compiles to
+    #[command(mut_args = hiding(&["follow", "idle", "lateness", "until", "workers", "batch_size"]))]
     Explain {
         #[command(flatten)]
         job: Job,
@@ -63,8 +65,10 @@ pub(crate) enum Command {
     #[command(
         after_help = "Exit status: 0 no deadline can be missed; 1 one can, or there was an error; 2 wrong usage."
     )]
+    #[command(mut_args = hiding(&["follow", "idle", "until", "workers", "batch_size"]))]
     Analyze(crate::analyze::AnalyzeArgs),
     /// Times a program over input that is already parsed, and prints the best of five passes
+    #[command(mut_args = hiding(&["follow", "idle"]))]
     Bench(Job),
     /// Prints the CREATE STREAM statements that fit a file
     Schema {
@@ -79,6 +83,12 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+/// Several subcommands take a [`Job`], so that one command line serves for all. Their help leaves out the options that
+/// make no difference to them.
+fn hiding(options: &'static [&str]) -> impl Fn(Arg) -> Arg {
+    |arg| if options.contains(&arg.get_id().as_str()) { arg.hide(true) } else { arg }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -118,8 +128,8 @@ pub(crate) enum RowFormat {
 /// A program, and what it runs on.
 #[derive(Args, Clone)]
 pub(crate) struct Job {
-    /// Files of SODSQL statements, or SODBASE models in XML
-    #[arg(required = true, value_name = "PROGRAM")]
+    /// Files of rules: SODSQL, Esper's EPL, rules in XML or SODBASE models
+    #[arg(required = true, value_name = "PROGRAM", value_parser = PathBufValueParser::new().try_map(program))]
     pub programs: Vec<PathBuf>,
 
     /// A CSV, JSON or log file, which may be compressed; - for standard input; or tcp://HOST:PORT to listen on,
@@ -188,6 +198,17 @@ impl Job {
             .iter()
             .for_each(|&(limit, value)| limits.set(limit, value).expect("it was checked when it was parsed"));
         limits
+    }
+}
+
+/// `--input *.csv` would make programs of all the files but the first.
+fn program(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let name = path.to_string_lossy().to_lowercase();
+    match name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit_once('.') {
+        Some((_, "csv" | "tsv" | "json" | "jsonl" | "ndjson" | "log")) => {
+            Err("that is a file of events, and each of those needs its own --input")
+        }
+        _ => Ok(path),
     }
 }
 

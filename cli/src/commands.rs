@@ -1,16 +1,10 @@
-//! What each subcommand does.
+//! Hands each subcommand to its module, and does the short ones.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Result, bail};
-use epl_connectors::{Decoded, Error, Round};
-use timely_epl::time::Micros;
 
 use crate::args::{Command, PlanFormat};
-use crate::problems::Problems;
-use crate::runner::{Chunks, Run};
 use crate::session::Session;
 use crate::start::run_program;
 use crate::why::WhyArgs;
@@ -30,7 +24,7 @@ pub(crate) fn run(mut command: Command, mut stdout: Box<dyn Write + Send>, conso
         Command::Run { job, destinations, checkpoints, cluster, .. } => {
             run_program((job, destinations), (cluster, checkpoints), stdout, console)
         }
-        Command::Bench(job) => bench(Session::open(job, console)?, stdout, console),
+        Command::Bench(job) => crate::bench::run(job, stdout, console),
         Command::Schema { source, reading } => {
             let options = reading.options(console)?;
             stdout.write_all(console.with_bar(|| epl_connectors::infer_schema(source, &options))?.as_bytes())?;
@@ -63,58 +57,4 @@ pub(crate) fn run(mut command: Command, mut stdout: Box<dyn Write + Send>, conso
             Ok(stdout.flush().map(|()| Status::Success)?)
         }
     }
-}
-
-/// Input that has been parsed, each chunk with its least time.
-struct Parsed(Vec<(Micros, Decoded)>);
-
-impl Chunks for Parsed {
-    fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    fn least_time(&self, chunk: usize) -> Micros {
-        self.0[chunk].0
-    }
-
-    fn load(&self, chunk: usize) -> Result<Decoded, Error> {
-        Ok(self.0[chunk].1.clone())
-    }
-}
-
-fn bench(session: Session, mut stdout: Box<dyn Write + Send>, console: &Console) -> Result<Status> {
-    const PASSES: usize = 5;
-    let Session { plan, inputs, workers, until, .. } = session;
-    let names: Vec<String> = inputs.describe().into_iter().map(|source| source.name).collect();
-    let (files, live) = inputs.into_sources(&plan)?;
-    let load = |chunk| Ok((files.least_time(chunk), files.load(chunk)?));
-    let mut parsed = (0..files.chunk_count()).map(load).collect::<Result<Vec<_>, Error>>()?;
-    for source in live {
-        let mut watermark = Micros::MIN;
-        for round in &source.start(workers, || ()).receiver {
-            match round {
-                Round::Rows(decoded, next, _) => parsed.push((std::mem::replace(&mut watermark, next), decoded)),
-                Round::End(end) => end?,
-            }
-        }
-    }
-    parsed.sort_by_key(|chunk| chunk.0);
-    let (parsed, files) = (Arc::new(Parsed(parsed)), Arc::new(files));
-
-    let (mut best, mut last) = (f64::INFINITY, None);
-    for pass in 0..PASSES {
-        let console =
-            if pass == 0 { console.clone() } else { Console::new(Box::new(std::io::sink()), Default::default()) };
-        let problems = Problems::new(&plan, names.clone(), files.clone(), None, console);
-        let run = Run::new(plan.clone(), (workers, until), parsed.clone(), problems);
-        let began = Instant::now();
-        last = Some(run.execute()?);
-        best = best.min(began.elapsed().as_secs_f64());
-    }
-    let outcome = last.expect("there was a pass");
-    let (events, rows) =
-        (outcome.intake.rows(), summary::printed_rows(&plan, &outcome.tallies).map(|query| query.1).sum::<u64>());
-    writeln!(stdout, r#"{{"events": {events}, "rows": {rows}, "events_per_second": {:.0}}}"#, events as f64 / best)?;
-    stdout.flush()?;
-    Ok(outcome.problems.status())
 }

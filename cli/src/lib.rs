@@ -3,9 +3,13 @@
 //! `args` and `reading` are the command line, `session` turns it into a plan and open sources, `runner` drives those
 //! through timely workers, and `sinks`, `problems`, `summary` and `console` write what comes out. `start` sets those up
 //! for `epl run`, `checkpoint` resumes it, and `cluster` joins processes.
+//!
+//! `commands` hands each other subcommand to its module: `analyze`, `bench`, `serve`, `studio`, `testing`, and `why` for
+//! `epl run --why`. `serve` and `studio` listen through `http`.
 
 mod analyze;
 mod args;
+mod bench;
 mod checkpoint;
 mod cluster;
 mod commands;

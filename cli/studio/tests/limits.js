@@ -58,6 +58,7 @@ test("what cannot be opened is refused at the start", (t) => {
     [["-i", "-"], /must be a file/],
     [["-i", "absent.csv"], /absent\.csv: No such file/],
     [["absent/r.epl"], /there is no such folder/],
+    [["events.csv"], /needs its own --input/],
     [["a.epl", "b.epl"], /b\.epl|multiple times/],
     [["--serve", "127.0.0.1:1"], /--serve needs --serve-token/],
   ])) {

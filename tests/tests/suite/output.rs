@@ -33,6 +33,7 @@ fn wrong_usage_is_refused_before_anything_is_overwritten() {
     sandbox.write("old", "kept");
     for (options, message) in [
         ("", "there is no input"),
+        ("-i @s.csv @More.CSV.gz", "needs its own --input"),
         ("-i @s.csv --only dubled", "did you mean `doubled`?"),
         ("-i @s.csv -o smal=@x", "did you mean `small`?"),
         ("-i other=@s.csv", "no input stream `other`"),
@@ -84,6 +85,7 @@ fn text_stays_text() {
 fn bench_counts_events_and_rows() {
     let report = parse_lines(&sandbox().epl("bench @p.epl -i @s.csv").exits(Status::Success).stdout).remove(0);
     assert_eq!((&report["events"], &report["rows"]), (&json!(3), &json!(4)));
+    sandbox().epl("bench @p.epl -i @s.csv --follow").exits(Status::Usage).says("first reads all its input");
 }
 
 #[test]

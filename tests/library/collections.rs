@@ -10,6 +10,9 @@ use timely_epl::{Epl, Pace, Revisable, Row, TimeUnit, Until};
 
 use crate::host::*;
 
+const CAPPED: &str =
+    "CREATE TABLE caps (id STRING, v BIGINT) KEY id; CREATE QUERY q SELECT caps[a.id].v AS cap FROM e a PATTERN a";
+
 type Update = (Event, u64, isize);
 
 fn update(epoch: u64, event: Event, diff: isize) -> (u64, Update) {
@@ -39,8 +42,6 @@ fn matches_are_a_collection() {
 
 #[test]
 fn a_collection_is_a_table_as_of_each_event() {
-    let program =
-        "CREATE TABLE caps (id STRING, v BIGINT) KEY id; CREATE QUERY q SELECT caps[a.id].v AS cap FROM e a PATTERN a";
     // An update with no diff stands for an event. The cap of 7 is sent early, for a later timestamp.
     let mut input = vec![
         update(0, event(0, "a", 5), 1),
@@ -55,7 +56,7 @@ fn a_collection_is_a_table_as_of_each_event() {
             let rows = host.run(&input, move |all| {
                 let events = all.clone().filter(|update| update.2 == 0).map(|update| update.0);
                 let builder = events
-                    .epl(&plan(program), "e", lateness.map_or(millis(), Pace::epochs))
+                    .epl(&plan(CAPPED), "e", lateness.map_or(millis(), Pace::epochs))
                     .time_field("ts", TimeUnit::Milliseconds);
                 let mut outputs =
                     builder.table("caps", all.filter(|update| update.2 != 0).as_collection()).run().unwrap();
@@ -75,11 +76,9 @@ fn a_collection_is_a_table_as_of_each_event() {
 
 #[test]
 fn two_rows_with_one_key_are_reported() {
-    let program =
-        "CREATE TABLE caps (id STRING, v BIGINT) KEY id; CREATE QUERY q SELECT caps[a.id].v AS cap FROM e a PATTERN a";
     let said = Host::all(&[update(0, event(0, "a", 1), 1), update(0, event(0, "a", 2), 1)], move |caps| {
         let events = caps.clone().flat_map(|_| None::<Event>);
-        text(events.epl(&plan(program), "e", millis()).table("caps", caps.as_collection()).run().unwrap())
+        text(events.epl(&plan(CAPPED), "e", millis()).table("caps", caps.as_collection()).run().unwrap())
     });
     assert_eq!(unstamped(said), ["caps at 1970-01-01T00:00:00Z: the key 'a' has more than one row"]);
 }

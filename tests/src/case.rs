@@ -7,6 +7,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
+use timely_epl::Until;
 
 use crate::command::Sandbox;
 use crate::rows::{difference, json_lines};
@@ -60,7 +61,8 @@ pub(crate) fn micros(time: &Value) -> i64 {
     time.as_i64().map_or_else(|| (time.as_f64().expect("a time") * 1000.0).round() as i64, |millis| millis * 1000)
 }
 
-fn end_micros(event: &Value) -> i64 {
+/// The end of an event of a [`Case`].
+pub fn end_micros(event: &Value) -> i64 {
     micros(&event["_end_time_"])
 }
 
@@ -73,6 +75,16 @@ impl Case {
         let texts = files.filter(|file| file.extension() == Some("jsonl".as_ref())).map(std::fs::read_to_string);
         let cases = |text: String| text.lines().map(|line| serde_json::from_str(line).unwrap()).collect_vec();
         texts.flat_map(|text| cases(text.unwrap())).collect()
+    }
+
+    /// Where its clock stops.
+    pub fn clock_stop(&self) -> Until {
+        self.until.map_or(Until::LastEvent, |millis| Until::Time(millis * 1000))
+    }
+
+    /// Whether its events have starts of their own.
+    pub fn has_intervals(&self) -> bool {
+        self.events[0].get("_start_time_").is_some()
     }
 
     /// Runs the case, and gives its standard output or what is wrong with it.

@@ -8,7 +8,7 @@ use timely_epl::data::{Batch, Column, Position};
 use timely_epl::time::Micros;
 use timely_epl::{Engine, Events, Notice, Observed, Options, Plan, Resume, Snapshot, Source, Until, Value};
 
-use crate::case::micros;
+use crate::case::{end_micros, micros};
 use crate::rows::end_time;
 
 /// An engine, and the rows that it has made.
@@ -58,7 +58,7 @@ impl Driver {
     pub fn push(&mut self, event: &Json) -> Micros {
         self.lines += 1;
         self.engine.push(&to_events(&self.plan, event, self.lines));
-        micros(&event["_end_time_"])
+        end_micros(event)
     }
 
     /// The engine's state, as bytes.

@@ -13,7 +13,7 @@ pub mod model;
 mod rows;
 pub mod workload;
 
-pub use case::{Case, Way, disordered};
+pub use case::{Case, Way, disordered, end_micros};
 pub use command::{Finished, Sandbox};
 pub use driver::{Driver, to_events};
 pub use rows::{difference, json_lines, parse_lines};

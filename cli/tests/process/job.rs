@@ -1,8 +1,8 @@
-//! A job for the tests of checkpoints: a program with every kernel, its events, and a folder to run it in.
+//! A folder in which to run `epl`, and for the tests of checkpoints a program with every kernel and its events.
 
 use std::fmt::Write as _;
 use std::fs;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -134,13 +134,17 @@ impl Job {
         self.start(arguments).wait_with_output().unwrap()
     }
 
-    /// Starts each process of a cluster, on loopback ports that the system picks.
-    pub fn start_all(&self, processes: usize, arguments: &str) -> Vec<Child> {
+    /// Writes the file `hosts` for a cluster, with loopback ports that the system picks.
+    pub fn write_hosts(&self, processes: usize) -> Vec<SocketAddr> {
         let listeners: Vec<_> = (0..processes).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
-        self.write(
-            "hosts",
-            listeners.into_iter().map(|one| format!("{}\n", one.local_addr().unwrap())).collect::<String>(),
-        );
+        let hosts: Vec<_> = listeners.into_iter().map(|listener| listener.local_addr().unwrap()).collect();
+        self.write("hosts", hosts.iter().map(|host| format!("{host}\n")).collect::<String>());
+        hosts
+    }
+
+    /// Starts each process of a cluster.
+    pub fn start_all(&self, processes: usize, arguments: &str) -> Vec<Child> {
+        self.write_hosts(processes);
         (0..processes).map(|at| self.start(&format!("{arguments} -n {processes} -p {at} --hostfile hosts"))).collect()
     }
 }

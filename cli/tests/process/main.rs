@@ -1,5 +1,6 @@
 //! The tests that run the `epl` binary, as one binary so that they link once.
 
+mod cluster;
 mod crashes;
 mod examples;
 mod following;

@@ -1,23 +1,21 @@
 //! What only a real process shows: its pipes, its exit status and its memory.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout};
 use std::thread;
 
-use tempfile::TempDir;
+use crate::job::Job;
 
 const ECHO: &str = "CREATE QUERY q SELECT a.n FROM s a PATTERN a WHERE a.n > 0";
 
 /// Starts `epl run` in a folder that holds the program and `s.csv`. The folder must outlive the process.
-fn start(program: &str, data: &str, options: &str) -> (Child, Lines<BufReader<ChildStdout>>, TempDir) {
-    let folder = TempDir::new().unwrap();
-    std::fs::write(folder.path().join("p.epl"), program).unwrap();
-    std::fs::write(folder.path().join("s.csv"), data).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_epl"));
-    command.current_dir(&folder).args(["run", "p.epl"]).args(options.split_whitespace());
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+fn start(program: &str, data: &str, options: &str) -> (Child, Lines<BufReader<ChildStdout>>, Job) {
+    let job = Job::empty();
+    job.write("p.epl", program);
+    job.write("s.csv", data);
+    let mut child = job.start(&format!("p.epl {options}"));
     let rows = BufReader::new(child.stdout.take().unwrap()).lines();
-    (child, rows, folder)
+    (child, rows, job)
 }
 
 #[test]

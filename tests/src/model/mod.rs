@@ -1,7 +1,8 @@
 //! Random programs, and what they must give.
 //!
 //! `syntax` is a small tree that prints itself as SODSQL, `generate` draws programs and events from a seed, and
-//! `evaluate` finds their rows by brute force, with `composite` for the queries that have such operators. None of it shares code with the compiler or the engine.
+//! `evaluate` finds their rows by brute force, with `composite` for the queries that have such operators. None of it
+//! shares code with the compiler or the engine.
 
 mod composite;
 mod evaluate;

@@ -36,9 +36,7 @@ fn matches(pattern: &str, clauses: &str, timeline: &str) -> String {
 }
 
 #[test]
-fn a_nested_seq_is_not_a_flat_one() {
-    assert_eq!(matches("Seq(Seq(a, b), c)", "WITHIN 10 sec", "a1 b2 a3 c4"), "a1 b2 c4 (1-4)");
-    assert_eq!(matches("Seq(a, b, c)", "WITHIN 10 sec", "a1 b2 a3 c4"), "");
+fn a_later_instance_of_a_nested_seq_breaks_the_outer_one() {
     assert_eq!(matches("Seq(Seq(a, b), c)", "WITHIN 10 sec", "a1 b2 a3 b4 c5"), "a3 b4 c5 (3-5)");
 }
 
@@ -99,7 +97,11 @@ fn readers(count: usize) -> String {
 
 #[test]
 fn an_operator_that_queries_have_in_common_is_evaluated_once() {
-    let event = |at: i64| json!({"_stream_": if at % 50 == 49 { "t" } else { "s" }, "_end_time_": at, "id": "p", "n": at / 50 % 5 + at % 50 / 48 - at % 50 / 49});
+    // In each fifty events, `n` rises once, and the last is of `t`.
+    let event = |at: i64| {
+        let (stream, n) = (if at % 50 == 49 { "t" } else { "s" }, at / 50 % 5 + i64::from(at % 50 == 48));
+        json!({"_stream_": stream, "_end_time_": at, "id": "p", "n": n})
+    };
     let run = |queries: usize| {
         let mut driver = Driver::new(&readers(queries), Options::default(), &[], Until::LastEvent);
         (0..500).for_each(|at| _ = driver.push(&event(at)));

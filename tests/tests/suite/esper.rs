@@ -3,7 +3,7 @@
 use epl_cli::Status;
 use epl_tests::{Case, Driver, Finished, Sandbox, difference, json_lines};
 use serde_json::{Value, json};
-use timely_epl::{Options, Until};
+use timely_epl::Options;
 
 const SCHEMA: &str = "create schema A (id string, v int, o object, tags Map);";
 
@@ -171,8 +171,7 @@ fn statements_that_feed_each_other_without_end_are_stopped() {
 fn a_snapshot_holds_all_the_state_of_each_case() {
     let cases = Case::all().into_iter().filter(|case| case.program.starts_with("create schema"));
     let restarted = cases.map(|case| {
-        let until = case.until.map_or(Until::LastEvent, |until| Until::Time(1000 * until));
-        let mut driver = Driver::new(&case.program, Options::default(), &[], until);
+        let mut driver = Driver::new(&case.program, Options::default(), &[], case.clock_stop());
         for (index, event) in case.events.iter().enumerate() {
             let time = driver.push(event);
             if index % 3 == 2 {

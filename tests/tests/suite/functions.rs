@@ -66,10 +66,13 @@ fn an_overflow_rejects_only_its_row_and_only_where_it_is_evaluated() {
         let finished = run(rest).exits(Status::RowsRejected).says("s.csv:3: query q: ").says("overflows");
         assert_eq!(finished.says("1 row rejected").column("x"), json!([2, 4]));
     }
-    for rest in [
-        "a.n + 1 AS x FROM s a PATTERN a WHERE a.n < 9 AND a.n * 2 > 0",
-        "CASE WHEN a.n < 9 THEN a.n + 1 END AS x FROM s a PATTERN a WHERE a.n > 9 OR a.n * 2 > 0",
+    for (rest, x) in [
+        ("a.n + 1 AS x FROM s a PATTERN a WHERE a.n < 9 AND a.n * 2 > 0", json!([2, 4])),
+        (
+            "CASE WHEN a.n < 9 THEN a.n + 1 END AS x FROM s a PATTERN a WHERE a.n > 9 OR a.n * 2 > 0",
+            json!([2, null, 4]),
+        ),
     ] {
-        run(rest).exits(Status::Success);
+        assert_eq!(run(rest).exits(Status::Success).column("x"), x, "{rest}");
     }
 }

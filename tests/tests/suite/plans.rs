@@ -1,4 +1,4 @@
-//! The plan of each program in `queries/`.
+//! The plan of each program in `queries/`, and the pictures of plans.
 
 use epl_cli::Status;
 use epl_tests::Sandbox;
@@ -26,4 +26,10 @@ fn a_picture_shows_names_as_text_and_draws_cycles() {
     let picture = Sandbox::with(&[("p.epl", program)]).epl("explain @p.epl --format svg").exits(Status::Success).stdout;
     assert!(picture.contains(">&lt;b&gt;&amp;\\u{1}</text>") && !picture.contains("<b>"), "{picture}");
     assert_eq!(picture.matches("marker-end").count(), 3, "{picture}");
+}
+
+#[test]
+fn a_picture_has_an_ellipse_for_each_event_in_a_box_for_each_operator() {
+    let program = "CREATE QUERY q SELECT a.n FROM s a, s b, s c PATTERN Tcs(Or(a, b), c, 0, 2 sec) WITHIN 5 sec";
+    insta::assert_snapshot!(Sandbox::with(&[("p.epl", program)]).epl("explain @p.epl --format picture").stdout);
 }

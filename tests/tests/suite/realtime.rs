@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use epl_cli::Status;
 use epl_tests::model::{random_case, seeds};
-use epl_tests::{Case, Driver, Sandbox, Way, json_lines};
+use epl_tests::{Case, Driver, Sandbox, Way, end_micros, json_lines};
 use fastrand::Rng;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -117,10 +117,6 @@ fn a_row_is_timed_from_when_the_input_reached_its_end() {
     assert_eq!((watch.counts[0].rows, watch.counts[0].missed), (3, 1));
 }
 
-fn micros(event: &Value) -> i64 {
-    (event["_end_time_"].as_f64().unwrap() * 1000.0).round() as i64
-}
-
 /// The least `BURST` with which events at `times` keep to one in each `period`.
 fn least_burst(times: &[i64], period: i64) -> i64 {
     let excess = |(first, last): (usize, usize)| (last - first + 1) as i64 - (times[last] - times[first]) / period;
@@ -131,8 +127,8 @@ fn least_burst(times: &[i64], period: i64) -> i64 {
 fn with_rates(case: &Case, period: i64, cut: i64) -> String {
     ["s", "t"].iter().fold(case.program.clone(), |program, stream| {
         let events = || case.events.iter().filter(|event| event["_stream_"] == *stream);
-        let by_id = events().map(|event| (event["id"].to_string(), micros(event))).into_group_map();
-        let whole = (least_burst(&events().map(micros).collect_vec(), period) - cut).max(1);
+        let by_id = events().map(|event| (event["id"].to_string(), end_micros(event))).into_group_map();
+        let whole = (least_burst(&events().map(end_micros).collect_vec(), period) - cut).max(1);
         let keyed = by_id.values().map(|times| least_burst(times, 2 * period)).fold(1, i64::max);
         let head = format!("STREAM {stream} (id STRING, k ANY, n BIGINT, v DOUBLE)");
         program.replace(
@@ -145,9 +141,11 @@ fn with_rates(case: &Case, period: i64, cut: i64) -> String {
 /// The tallies of a run that stops at `until`, and whose clock has moved on after each instant.
 fn tallies(program: &str, options: &Options, events: &[Value], until: i64, restarts: bool) -> BTreeMap<usize, Tally> {
     let mut driver = Driver::new(program, options.clone(), &[], Until::Time(until));
-    for instant in events.chunk_by(|a, b| micros(a) == micros(b)).filter(|instant| micros(&instant[0]) <= until) {
+    for instant in
+        events.chunk_by(|a, b| end_micros(a) == end_micros(b)).filter(|instant| end_micros(&instant[0]) <= until)
+    {
         instant.iter().for_each(|event| _ = driver.push(event));
-        driver.engine.advance(micros(&instant[0]) + 1);
+        driver.engine.advance(end_micros(&instant[0]) + 1);
         if restarts {
             driver.restart();
         }
@@ -158,7 +156,7 @@ fn tallies(program: &str, options: &Options, events: &[Value], until: i64, resta
 
 /// `case` with its events moved so that each stream has one of each key in each millisecond, as fast as a rate can be.
 fn saturated(case: Case) -> Case {
-    let first = micros(&case.events[0]) / 1000;
+    let first = end_micros(&case.events[0]) / 1000;
     let event = |(at, event): (usize, &Value)| {
         let (stream, id) = (["s", "t"][at % 2], ["p", "q"][at / 2 % 2]);
         json!({"_stream_": stream, "_end_time_": first + at as i64 / 4, "id": id, "k": event["k"], "n": event["n"], "v": event["v"]})
@@ -171,9 +169,9 @@ fn counted_work_and_state_never_pass_their_bounds() {
     let (mut checked, mut tight) = (0, 0);
     for (seed, case) in seeds(400).filter_map(|seed| Some((seed, random_case(seed)?))) {
         let case = if seed % 2 == 1 { saturated(case) } else { case };
-        let (rng, times) = (&mut Rng::with_seed(seed), case.events.iter().map(micros).dedup().collect_vec());
+        let (rng, times) = (&mut Rng::with_seed(seed), case.events.iter().map(end_micros).dedup().collect_vec());
         let period = if seed % 2 == 1 { 500 } else { rng.choice([500, 1000, 4000, 50_000]).unwrap() };
-        let (program, intervals) = (with_rates(&case, period, 0), case.events[0].get("_start_time_").is_some());
+        let (program, intervals) = (with_rates(&case, period, 0), case.has_intervals());
         let observed = ["s", "t"].map(|stream| (stream.into(), Observed { intervals, ..Observed::default() }));
         let options = Options { observed: observed.into(), ..Options::default() };
         let plan = timely_epl::compile_with(vec![Source::new("p", &program)], &options).unwrap().plan;
@@ -211,7 +209,7 @@ fn counted_work_and_state_never_pass_their_bounds() {
 #[test]
 fn a_rate_is_checked_exactly_and_across_restarts() {
     let mut exceeded = 0;
-    for case in seeds(40).filter_map(random_case).filter(|case| case.events[0].get("_start_time_").is_none()) {
+    for case in seeds(40).filter_map(random_case).filter(|case| !case.has_intervals()) {
         let head = "CREATE STREAM s (id STRING, k ANY, n BIGINT, v DOUBLE)";
         let case = Case { program: format!("{head}; CREATE QUERY q SELECT a.n FROM s a PATTERN a"), ..case };
         let excess = |cut, restarts| {
@@ -261,10 +259,4 @@ fn analyze_fails_if_a_deadline_can_be_missed() {
     let loose: Value =
         serde_json::from_str(&sandbox.epl("analyze @loose.epl --format json").exits(Status::Success).stdout).unwrap();
     assert_eq!((&loose["queries"][0]["rows_per_event"], &loose["queries"][0]["can_miss"]), (&json!(7), &json!(false)));
-}
-
-#[test]
-fn a_picture_has_an_ellipse_for_each_event_in_a_box_for_each_operator() {
-    let program = "CREATE QUERY q SELECT a.n FROM s a, s b, s c PATTERN Tcs(Or(a, b), c, 0, 2 sec) WITHIN 5 sec";
-    insta::assert_snapshot!(Sandbox::with(&[("p.epl", program)]).epl("explain @p.epl --format picture").stdout);
 }

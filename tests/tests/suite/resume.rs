@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use epl_connectors::JsonLines;
 use epl_tests::model::{random_case, seeds};
-use epl_tests::{Case, to_events};
+use epl_tests::{Case, end_micros, to_events};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use timely::dataflow::InputHandleVec;
@@ -23,10 +23,6 @@ fn compile(program: &str, intervals: bool) -> Arc<Plan> {
     let compiled =
         timely_epl::compile_with(vec![Source::new("program", program)], &Options { observed, ..Options::default() });
     compiled.unwrap_or_else(|errors| panic!("{errors}")).plan
-}
-
-fn end(event: &Value) -> Micros {
-    (event["_end_time_"].as_f64().unwrap() * 1000.0).round() as Micros
 }
 
 /// How one run of several ends.
@@ -57,7 +53,7 @@ impl Leg {
     }
 
     fn timestamp(&self, event: usize) -> Progress {
-        Progress { watermark: end(&self.events[event]) - self.lag, round: event as u64 }
+        Progress { watermark: end_micros(&self.events[event]) - self.lag, round: event as u64 }
     }
 
     /// The rows, in order, and the snapshot as it comes back from its bytes.
@@ -121,8 +117,8 @@ impl Leg {
 }
 
 fn check_broken_run(case: &Case, rng: &mut Rng) {
-    let plan = compile(&case.program, case.events[0].get("_start_time_").is_some());
-    let until = case.until.map_or(Until::LastEvent, |millis| Until::Time(millis * 1000));
+    let plan = compile(&case.program, case.has_intervals());
+    let until = case.clock_stop();
     let mut leg = Leg { lag: rng.choice([0, 0, 1500, 400_000]).unwrap(), ..Leg::whole(&plan, &case.events, until) };
     let (unbroken, count) = (leg.run(None).0, case.events.len());
     let (mut rows, mut snapshot) = (Vec::new(), None);
@@ -177,7 +173,8 @@ fn check_changing_rules(streams: &str, rules: &[String], events: &[Value], rng: 
         let last = events.len() * quarter / 4;
         leg.plan = compile(&chosen.iter().fold(streams.to_owned(), |text, &rule| text + &rules[rule]), false);
         (leg.workers, leg.ending) = (rng.usize(1..=3), if quarter < 4 { Ending::Crash(last) } else { Ending::Finish });
-        let began = snapshot.as_ref().map(|saved: &Snapshot| saved.watermark().max(end(&events[leg.first - 1]) + 1));
+        let began =
+            snapshot.as_ref().map(|saved: &Snapshot| saved.watermark().max(end_micros(&events[leg.first - 1]) + 1));
         let (rows, saved) = leg.run(snapshot.take());
         let mut rows = by_query(rows);
         present.retain(|rule, _| chosen.contains(rule));
@@ -188,7 +185,7 @@ fn check_changing_rules(streams: &str, rules: &[String], events: &[Value], rng: 
     }
     for (rule, (began, rows)) in present {
         let opening = began.map(|began| json!({"_stream_": "unread", "_end_time_": began as f64 / 1000.0}));
-        let seen = events.iter().filter(|event| began.is_none_or(|began| end(event) >= began)).cloned();
+        let seen = events.iter().filter(|event| began.is_none_or(|began| end_micros(event) >= began)).cloned();
         let seen: Vec<Value> = opening.into_iter().chain(seen).collect();
         let alone =
             Leg::whole(&compile(&format!("{streams}{}", rules[rule]), false), &seen, Until::LastEvent).run(None).0;
@@ -306,7 +303,7 @@ fn rows_under_replacement(is_shared: bool) -> BTreeMap<String, String> {
             assert!(large(&plan).len() > 8 && large(resume.plan()).starts_with(&large(&plan)));
         }
         (10 * leg as u64..).zip(events).for_each(|(line, event)| engine.push(&to_events(&plan, event, line)));
-        engine.advance(end(&events[9]));
+        engine.advance(end_micros(&events[9]));
         for matches in engine.take_matches() {
             let lines = JsonLines::new(&plan).format(&matches);
             for (row, line) in lines.iter().enumerate() {

@@ -24,6 +24,7 @@ mod reading;
 mod runner;
 mod serve;
 mod session;
+mod shared_writer;
 mod sinks;
 mod start;
 mod status;

@@ -24,6 +24,7 @@ use crate::checkpoint::{Checkpoints, Fitting, Signals, Unfit, check_resets};
 use crate::cluster::ClusterArgs;
 use crate::runner::{QueryStopped, Run, lock};
 use crate::session::read_program;
+use crate::shared_writer::SharedWriter;
 use crate::start::{connect, set_up};
 use crate::status::with_status;
 use crate::summary::count;
@@ -40,25 +41,12 @@ pub(super) struct Supervisor {
     pub service: Arc<Service>,
     orders: Receiver<Order>,
     destinations: Destinations,
-    stdout: SharedWriter,
+    /// Standard output, for each run in turn.
+    stdout: SharedWriter<Box<dyn Write + Send>>,
     folder: PathBuf,
     every: Option<Duration>,
     /// There is none while a query's failure has stopped them all.
     next: Option<Run>,
-}
-
-/// Standard output, for each run in turn.
-#[derive(Clone)]
-struct SharedWriter(Arc<Mutex<Box<dyn Write + Send>>>);
-
-impl Write for SharedWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        lock(&self.0).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        lock(&self.0).flush()
-    }
 }
 
 /// Deploys the files on the command line. Returns the names of those that differ from what was deployed.
@@ -173,8 +161,7 @@ impl Supervisor {
             stoppage: Mutex::default(),
             orders: Mutex::new(order),
         });
-        let (stdout, folder, every) =
-            (SharedWriter(Arc::new(stdout.into())), args.state.clone(), args.checkpoint_every);
+        let (stdout, folder, every) = (SharedWriter::new(stdout), args.state.clone(), args.checkpoint_every);
         let mut supervisor = Self { service, orders, destinations, stdout, folder, every, next: None };
         let Turnover { warnings, .. } = supervisor.set_up(first)?;
         (!warnings.is_empty()).then(|| console.say(warnings));

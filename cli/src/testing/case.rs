@@ -3,9 +3,8 @@
 //! The program and the events that a test holds go to temporary files, each line on the line that it has in the test
 //! file. So a message needs only that file's name put back.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Error, Result, anyhow, bail};
 use clap::Parser;
@@ -20,12 +19,14 @@ use super::diff::{RowDiff, plan_diff};
 use super::file::{Edit, Line, Part, Test, TestFile};
 use super::notation::Item;
 use crate::args::{Cli, Command, Job};
-use crate::runner::lock;
 use crate::session::{Session, require_known};
+use crate::shared_writer::SharedWriter;
 use crate::{Console, Status, commands};
 
 /// What a section of rows holds if none is expected.
 const NONE: &str = "none";
+/// The most queries whose missing rows a failure explains.
+const MOST_REPORTS: usize = 3;
 const PROGRAM_FILE: &str = "program.epl";
 const EVENTS_FILE: &str = "events.jsonl";
 
@@ -48,24 +49,12 @@ impl Outcome {
     pub fn of_error(error: Error) -> Self {
         Self { faults: vec![format!("{error:#}")], ..Self::default() }
     }
-}
 
-#[derive(Clone, Default)]
-struct Captured(Arc<Mutex<Vec<u8>>>);
-
-impl Captured {
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&lock(&self.0)).into()
-    }
-}
-
-impl Write for Captured {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        lock(&self.0).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    fn add_warnings(&mut self, messages: &str) {
+        // A test of what happens when an event fails to come leaves its stream empty.
+        for line in messages.lines().filter(|line| line.starts_with("warning:") && !line.contains("had no events")) {
+            self.warnings.extend((!self.warnings.iter().any(|known| known == line)).then(|| line.into()));
+        }
     }
 }
 
@@ -81,6 +70,7 @@ pub(super) struct Case<'a> {
     streams: Vec<String>,
     has_events: bool,
     has_files: bool,
+    has_until: bool,
 }
 
 /// A text with each of `lines` on its own line.
@@ -126,6 +116,7 @@ impl<'a> Case<'a> {
             streams: Vec::new(),
             has_events: false,
             has_files: !job.inputs.is_empty(),
+            has_until: job.until.is_some(),
         };
         if let Some(program) = test.section(Part::Program) {
             std::fs::write(case.scratch.path().join(PROGRAM_FILE), on_their_lines(program.lines.iter().cloned()))?;
@@ -208,7 +199,7 @@ impl<'a> Case<'a> {
         if let Command::Run { job, .. } | Command::Explain { job, .. } = &mut command {
             self.complete(job);
         }
-        let (stdout, stderr) = (Captured::default(), Captured::default());
+        let (stdout, stderr) = (SharedWriter::new(Vec::new()), SharedWriter::new(Vec::new()));
         let status = commands::run(
             command,
             Box::new(stdout.clone()),
@@ -283,6 +274,15 @@ impl<'a> Case<'a> {
         let found = output.lines().map(Item::of_row).collect::<Result<Vec<_>>>()?;
         let expected = self.expected_rows(lines)?;
         let diff = RowDiff::new(&expected, &found);
+        // A test that a timeout does not fire would pass whatever the rule says, if the clock never got that far.
+        let pending = messages
+            .lines()
+            .filter(|line| line.contains("still pending"))
+            .filter_map(|line| line.strip_prefix("note: "));
+        let is_in_doubt = expected.is_empty() && found.is_empty() && !self.has_until;
+        outcome
+            .warnings
+            .extend(pending.filter(|_| is_in_doubt).map(|note| format!("warning: no row has come, with {note}")));
         if updates && (lines.is_empty() || !diff.is_empty()) {
             let text = found.iter().map(Item::to_string).chain(found.is_empty().then(|| NONE.into()));
             outcome.edits.push(self.test.replace(Part::Rows, text.collect()));
@@ -290,22 +290,12 @@ impl<'a> Case<'a> {
             bail!("it expects nothing: list the rows, or `{NONE}`, under `--- rows`, or let --update record them");
         } else if !diff.is_empty() {
             outcome.faults.push(diff.text());
-            outcome.faults.extend(diff.absent().map(
-                |row| match self.invoke("run", &[&format!("--why={}", row.name)]) {
-                    Ok((_, report, _)) => format!("\nwhy {}", self.in_own_names(report)),
-                    Err(error) => error.to_string().replacen("--why", "a row", 1),
-                },
-            ));
+            let why = |query| match self.invoke("run", &[&format!("--why={query}")]) {
+                Ok((_, report, _)) => format!("\nwhy {}", self.in_own_names(report)),
+                Err(error) => error.to_string().replacen("--why", "a row", 1),
+            };
+            outcome.faults.extend(diff.silent_queries().into_iter().take(MOST_REPORTS).map(why));
         }
         Ok(())
-    }
-}
-
-impl Outcome {
-    fn add_warnings(&mut self, messages: &str) {
-        // A test of what happens when an event fails to come leaves its stream empty.
-        for line in messages.lines().filter(|line| line.starts_with("warning:") && !line.contains("had no events")) {
-            self.warnings.extend((!self.warnings.iter().any(|known| known == line)).then(|| line.into()));
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! How the rows or the plan of a test differ from those expected.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use similar::TextDiff;
@@ -29,6 +29,18 @@ fn canonical(value: &Value) -> Value {
     }
 }
 
+/// Where two rows differ, if they are of one query and have the same times or the same fields.
+fn difference(row: &Item, other: &Item) -> Option<String> {
+    let differs = |name: &&String| row.fields.get(*name).map(canonical) != other.fields.get(*name).map(canonical);
+    let names = row.fields.keys().chain(other.fields.keys().filter(|name| !row.fields.contains_key(*name)));
+    let names: Vec<String> = names.filter(differs).map(|name| format!("`{name}`")).collect();
+    match (row.name == other.name, row.times == other.times, names.is_empty()) {
+        (true, true, false) => Some(names.join(", ")),
+        (true, false, true) => Some("its times".into()),
+        _ => None,
+    }
+}
+
 impl<'a> RowDiff<'a> {
     pub fn new(expected: &'a [Item], found: &'a [Item]) -> Self {
         let key = |row: &'a Item| (row.times, &row.name, canonical(&row.fields.clone().into()).to_string());
@@ -43,11 +55,10 @@ impl<'a> RowDiff<'a> {
         self.missing.is_empty() && self.unexpected.is_empty()
     }
 
-    /// A missing row for which no row of its query and its time has come instead.
-    pub fn absent(&self) -> Option<&'a Item> {
-        let is_replaced =
-            |row: &Item| self.unexpected.iter().any(|other| (other.times, &other.name) == (row.times, &row.name));
-        self.missing.iter().copied().take(SHOWN).find(|row| !is_replaced(row))
+    /// The queries with a missing row for which no other has come, at its time or with its fields.
+    pub fn silent_queries(&self) -> BTreeSet<&'a str> {
+        let is_absent = |row: &&Item| !self.unexpected.iter().any(|other| difference(row, other).is_some());
+        self.missing.iter().copied().take(SHOWN).filter(is_absent).map(|row| &*row.name).collect()
     }
 
     pub fn text(&self) -> String {
@@ -58,18 +69,8 @@ impl<'a> RowDiff<'a> {
         let mut lines = vec![format!("the rows differ (- expected, + found; {} as expected):", self.same)];
         for (at, (sign, row)) in rows.iter().enumerate().take(SHOWN) {
             lines.push(format!("{sign} {row}"));
-            if let Some(&('-', other)) = rows[..at]
-                .last()
-                .filter(|(_, other)| *sign == '+' && (other.times, &other.name) == (row.times, &row.name))
-            {
-                let differs =
-                    |name: &&String| row.fields.get(*name).map(canonical) != other.fields.get(*name).map(canonical);
-                let names = row.fields.keys().chain(other.fields.keys().filter(|name| !row.fields.contains_key(*name)));
-                lines.push(format!(
-                    "  in `{}`",
-                    names.filter(differs).map(String::as_str).collect::<Vec<_>>().join("`, `")
-                ));
-            }
+            let other = rows[..at].last().filter(|(other_sign, _)| other_sign != sign);
+            lines.extend(other.and_then(|(_, other)| difference(row, other)).map(|place| format!("  in {place}")));
         }
         lines.extend((rows.len() > SHOWN).then(|| format!("... and {} more", rows.len() - SHOWN)));
         lines.join("\n")

@@ -49,6 +49,7 @@ pub(super) struct Test {
 
 /// New lines in place of some of the file's. Comments among those stay.
 pub(super) struct Edit {
+    part: Part,
     lines: Range<usize>,
     text: Vec<String>,
 }
@@ -62,9 +63,9 @@ impl Test {
     pub fn replace(&self, part: Part, mut text: Vec<String>) -> Edit {
         let Some(Section { heading, lines, .. }) = self.section(part) else {
             text.insert(0, "--- rows".into());
-            return Edit { lines: self.last_line + 1..self.last_line + 1, text };
+            return Edit { part, lines: self.last_line + 1..self.last_line + 1, text };
         };
-        Edit { lines: heading + 1..lines.last().map_or(*heading, |last| last.0) + 1, text }
+        Edit { part, lines: heading + 1..lines.last().map_or(*heading, |last| last.0) + 1, text }
     }
 }
 
@@ -76,9 +77,10 @@ pub(super) struct TestFile {
     pub tests: Vec<Test>,
 }
 
-/// `#time(5)` is no comment, but an Esper window.
-fn is_comment(line: &str) -> bool {
-    line.trim_start().strip_prefix('#').is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
+/// In the `part` that is a program or a plan, `#time(5)` is no comment, but an Esper window.
+fn is_comment(line: &str, part: Option<Part>) -> bool {
+    let has_windows = matches!(part, Some(Part::Program | Part::Plan));
+    line.trim_start().strip_prefix('#').is_some_and(|rest| !(has_windows && rest.starts_with(char::is_alphabetic)))
 }
 
 impl TestFile {
@@ -99,8 +101,10 @@ impl TestFile {
         }
         // What stands before the first test is where each of them starts from.
         let mut tests = vec![Test::default()];
-        for (number, line) in (1..).zip(file.text.lines()).filter(|line| !is_comment(line.1)) {
-            if let Some(name) = line.trim().strip_prefix("===") {
+        for (number, line) in (1..).zip(file.text.lines()) {
+            if is_comment(line, tests.last().and_then(Test::current_part)) {
+                continue;
+            } else if let Some(name) = line.trim().strip_prefix("===") {
                 let name = name.trim_matches(|c: char| c == '=' || c.is_whitespace()).into();
                 tests.push(Test { name, line: number, ..tests[0].clone() });
             } else {
@@ -121,9 +125,10 @@ impl TestFile {
     pub fn rewritten(&self, mut edits: Vec<Edit>) -> String {
         let mut lines: Vec<String> = self.text.lines().map(String::from).collect();
         edits.sort_by_key(|edit| std::cmp::Reverse(edit.lines.start));
-        for Edit { lines: old, text } in edits {
+        for Edit { part, lines: old, text } in edits {
             let old = old.start - 1..old.end - 1;
-            let comments: Vec<String> = lines[old.clone()].iter().filter(|line| is_comment(line)).cloned().collect();
+            let comments: Vec<String> =
+                lines[old.clone()].iter().filter(|line| is_comment(line, Some(part))).cloned().collect();
             lines.splice(old, comments.into_iter().chain(text));
         }
         lines.join(self.ending) + self.ending
@@ -131,10 +136,14 @@ impl TestFile {
 }
 
 impl Test {
+    /// The section that the next line belongs to.
+    fn current_part(&self) -> Option<Part> {
+        self.sections.last().filter(|section| section.heading > self.line).map(|section| section.part)
+    }
+
     /// Takes the next line.
     fn take(&mut self, number: usize, line: &str) -> Result<(), String> {
-        let (start, text) = (self.line, line.trim());
-        let current = self.sections.last().filter(|section| section.heading > start).map(|section| section.part);
+        let (start, text, current) = (self.line, line.trim(), self.current_part());
         let heading =
             text.strip_prefix("---").map(|name| name.trim_matches(|c: char| c == '-' || c == ':' || c.is_whitespace()));
         match (heading.and_then(Part::named), heading, current) {

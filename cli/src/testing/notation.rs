@@ -39,8 +39,15 @@ impl Item {
             let times = parse_time(start.trim(), zone).zip(parse_time(end.trim(), zone));
             (times.is_some() || end.trim() == NO_TIME).then(|| (times, name.trim().to_owned()))
         });
-        let (times, name) =
-            timed.ok_or(r#"expected a time, a name and the fields, such as `1.5s logins {"user": "ann"}`"#)?;
+        let (times, name) = timed.ok_or_else(|| match head.trim().rsplit_once(char::is_whitespace) {
+            Some((times, _)) if times.starts_with(|c: char| c.is_ascii_digit()) => {
+                format!(
+                    "`{}` is not a time: expected one such as 90s, 1.5min, 1s..3s or 2025-03-03T09:00:00Z",
+                    times.trim()
+                )
+            }
+            _ => r#"expected a time, a name and the fields, such as `1.5s logins {"user": "ann"}`"#.into(),
+        })?;
         let fields = serde_json::from_str(text).map_err(|error| {
             let cause = error.to_string();
             let column = head.chars().count() + text[..text.floor_char_boundary(error.column())].chars().count();

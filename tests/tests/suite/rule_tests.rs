@@ -30,6 +30,7 @@ fn passes_whatever_the_form_of_the_file() {
         TEST.replace('\n', "\r"),
         format!("\u{feff}{TEST}"),
         TEST.replace('\n', " \n\n  "),
+        TEST.replace("--- events", "--- events\n#requests come first"),
     ] {
         test(&text, Status::Success, "1 test: 1 passed, 0 failed");
     }
@@ -45,6 +46,23 @@ fn a_failure_shows_the_rows_that_differ_and_why() {
     test(&TEST.replace("c2", "c1"), Status::Failure, "r.epltest:6 came where none may");
     test(&format!("{TEST}{}", TEST.lines().last().unwrap()), Status::Failure, "1 as expected");
     test(&TEST.replace(TEST.lines().last().unwrap(), "none"), Status::Failure, "+ 1s..3s slow");
+    test(&TEST.replace("1s..3s", "3s"), Status::Failure, "\n      in its times\n\n1 test");
+    let two_rules =
+        TEST.replace("run --until +2s", "run r.epl\n--- program\n@name('odd') select id from calls(id = 'c')");
+    for query in ["why odd: 0 rows", "why slow: 0 rows"] {
+        test(&format!("{two_rules}1s odd {{}}"), Status::Failure, query);
+    }
+}
+
+#[test]
+fn warns_of_a_timeout_that_was_given_no_time_to_fire() {
+    let none = TEST.replace(TEST.lines().last().unwrap(), "none");
+    test(
+        &none.replace("run --until +2s", ""),
+        Status::Success,
+        "warning: no row has come, with 1 timeout still pending",
+    );
+    test(&none.replace("+2s", "+1s"), Status::Success, "no response\n\n1 test");
 }
 
 #[test]
@@ -70,6 +88,7 @@ fn faults_in_the_file_are_named_by_line() {
             "r.epltest:5: this event: the program has no input stream `cals`; did you mean `calls`?",
         ),
         ("1s    calls", "soon calls", "r.epltest:5: expected a time"),
+        ("1s    calls", "1m30s calls", "r.epltest:5: `1m30s` is not a time"),
         ("\"c2\",", "c2,", "r.epltest:6: the fields are not JSON"),
         ("--- rows", "--- row", "r.epltest:7: unknown section `row`; did you mean `rows`?"),
         ("--- rows", "--- events", "r.epltest:7: this section is there twice"),

@@ -72,7 +72,7 @@ pub(crate) fn write(
     say_list(console, notes, "notes");
     pending(&totals, until, intake).filter(|_| !is_suspended).into_iter().for_each(|note| console.say(note));
     if problems.late > 0 {
-        let needed = format_duration(problems.needed_lateness).replace(' ', "");
+        let needed = option_text(problems.needed_lateness);
         console.say(format_args!("{} came too late; --lateness {needed} would have been enough", rows(problems.late)));
     }
     if problems.rejected > 0 {
@@ -179,6 +179,11 @@ fn node_notes(plan: &Plan, node: NodeId, tally: &Tally) -> Vec<String> {
     notes
 }
 
+/// A duration as an option takes it.
+pub(crate) fn option_text(duration: Micros) -> String {
+    format_duration(duration).replace(' ', "")
+}
+
 fn pending(totals: &BTreeMap<NodeId, Tally>, until: Until, intake: &Intake) -> Option<String> {
     let due: Micros = totals.values().filter_map(|tally| tally.pending_until).max()?;
     let timeouts: u64 = totals.values().map(|tally| tally.pending_timeouts).sum();
@@ -186,7 +191,7 @@ fn pending(totals: &BTreeMap<NodeId, Tally>, until: Until, intake: &Intake) -> O
     let kinds = [(windows, "window", "windows"), (timeouts, "timeout", "timeouts")];
     let kinds: Vec<String> = kinds.iter().filter(|kind| kind.0 > 0).map(|kind| count(kind.0, kind.1, kind.2)).collect();
     let cure = match intake.counts.latest.filter(|_| !matches!(until, Until::Time(_))) {
-        Some(latest) => format!("+{}", format_duration(due - latest).replace(' ', "")),
+        Some(latest) => format!("+{}", option_text(due - latest)),
         None => time::format_time(due),
     };
     // A timeout that a later event has cancelled is counted until its time comes, so not each would give a row.

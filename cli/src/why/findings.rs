@@ -3,13 +3,15 @@
 use foldhash::{HashMap, HashSet};
 use timely_epl::time::Micros;
 
-use super::report::Miss;
+use super::attempt::Attempt;
+use super::report::Cause;
 use super::sighting::{Line, Sighting};
 
 /// The misses that are kept for each cause.
 pub(super) const SHOWN: usize = 3;
 
 /// A row that `BATCHMODE` has kept.
+#[derive(Clone)]
 pub(super) struct Kept {
     pub start: Micros,
     pub end: Micros,
@@ -31,7 +33,7 @@ pub(super) struct Known {
 
 impl Known {
     /// The kept row that `sighting` overlaps.
-    pub fn hider(&self, sighting: &Sighting) -> Option<&Kept> {
+    fn hider(&self, sighting: &Sighting) -> Option<&Kept> {
         let kept = self.kept.get(&sighting.partition.to_string())?;
         let after = kept.partition_point(|row| row.end <= sighting.start);
         let overlapping = kept.get(after).filter(|row| (row.end, row.start) <= (sighting.end, sighting.end));
@@ -39,23 +41,46 @@ impl Known {
     }
 }
 
+/// A miss that may be shown.
+pub(super) struct Near<'a> {
+    pub distance: f64,
+    /// What has found it.
+    pub attempt: Attempt<'a>,
+    pub sighting: Sighting,
+    /// The row that `BATCHMODE` has kept instead.
+    pub hider: Option<Kept>,
+}
+
+/// A cause, with the misses that are still to be described.
+pub(super) struct Found<'a> {
+    /// That of its nearest miss.
+    pub distance: f64,
+    pub cause: Cause,
+    pub nearest: Vec<Near<'a>>,
+}
+
 /// The misses of one suspect.
 #[derive(Default)]
-pub(super) struct Misses {
+pub(super) struct Misses<'a> {
     pub identities: HashSet<u64>,
-    pub nearest: Vec<(f64, Miss)>,
+    pub nearest: Vec<Near<'a>>,
     /// Whether one of them would be enough of an answer, so that a wider search is not worth its cost.
     pub is_telling: bool,
     pub has_evidence: bool,
     pub is_partial: bool,
 }
 
-impl Misses {
-    /// Counts a miss, and describes it if it is among the nearest. Of equals, the earlier is kept.
-    pub fn add(&mut self, identity: u64, distance: f64, describe: impl FnOnce() -> Miss) {
-        let at = self.nearest.partition_point(|miss| miss.0 <= distance);
-        if self.identities.insert(identity) && at < SHOWN {
-            self.nearest.insert(at, (distance, describe()));
+impl<'a> Misses<'a> {
+    /// Counts a miss, and keeps it if it is among the nearest. Of equals, the earlier is kept, and of
+    /// those that look alike, the nearer.
+    pub fn add(&mut self, attempt: Attempt<'a>, sighting: &Sighting, distance: f64, known: &Known) {
+        self.identities.insert(sighting.identity);
+        let is_twin = |near: &Near<'_>| near.sighting.looks_like(sighting);
+        let at = self.nearest.partition_point(|near| near.distance <= distance);
+        if at < SHOWN && !self.nearest[..at].iter().any(is_twin) {
+            self.nearest.retain(|near| !is_twin(near));
+            let (hider, sighting) = (known.hider(sighting).cloned(), sighting.clone());
+            self.nearest.insert(at, Near { distance, attempt, sighting, hider });
             self.nearest.truncate(SHOWN);
         }
     }

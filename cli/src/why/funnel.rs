@@ -1,11 +1,10 @@
 //! Counts the events that one alias lets through, condition by condition.
 
 use anyhow::Result;
-use epl_compiler::relax::{Screening, Subject};
+use epl_compiler::relax::{Screening, Subject, Tuning};
 
 use super::Recording;
-use super::investigation::WHOLE_RUN;
-use super::recording::Variation;
+use super::recording::{Variation, WHOLE_RUN};
 use super::report::{Admission, Funnel, Step, rows_text};
 use super::sighting::{Evidence, Line, Reader};
 use super::wording::values_text;
@@ -19,7 +18,7 @@ pub(super) struct Screened {
 
 pub(super) fn screen(recording: &Recording, screening: &Screening, focus: Option<Line>) -> Result<Screened> {
     let Screening { alias, stream, tests, trial, .. } = screening;
-    let (plan, subject) = (recording.inquiry.compile(trial, None)?, Subject::default());
+    let (plan, subject) = (recording.inquiry.compile(trial, Tuning::default(), None)?, Subject::default());
     let reader = Reader::new(&plan, &subject, &recording.sources);
     let tests = if reader.has_evidence() { &tests[..] } else { &[] };
     // By the number of the test that they fail, how many events do, and the first. The last are those that fail none.

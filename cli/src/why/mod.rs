@@ -1,16 +1,22 @@
 //! `epl run --why`: what stopped a query from matching.
 //!
 //! `recording` holds the input, and plays it to any plan. The compiler makes [probes](epl_compiler::relax), which are
-//! copies of the query with one clause relaxed. `investigation` runs them and keeps its `findings`. `sighting` reads a
-//! probe's row, `verdict` says whether it is a near miss and how near, and `wording` describes it. `funnel` counts what
-//! each alias lets through, and `report` is the result.
+//! copies of the query with one clause relaxed, and `explain` leads an `investigation` through them. `funnel` counts
+//! what each alias lets through, `suspects` chooses each `attempt`, `gates` finds the events that were kept back, and
+//! `findings` holds what they find. `sighting` reads a probe's row, `verdict` says whether it is a near miss and how
+//! near, `cure` tries what would make it a match, and `wording` describes it. `report` is the result.
 
+mod attempt;
+mod cure;
+mod explain;
 mod findings;
 mod funnel;
+mod gates;
 mod investigation;
 mod recording;
 mod report;
 mod sighting;
+mod suspects;
 mod verdict;
 mod wording;
 

@@ -11,14 +11,16 @@ use epl_compiler::relax::Inquiry;
 use epl_connectors::{BadRow, Decoded, Inputs, Live, Round};
 use signal_hook::consts::SIGINT;
 use timely_epl::data::{Batch, Column, Position};
-use timely_epl::plan::StreamId;
-use timely_epl::time::Micros;
+use timely_epl::plan::{Kernel, Purpose, StreamId};
+use timely_epl::time::{LIMIT, Micros};
 use timely_epl::{Engine, Events, Notice, Options, Plan, Source, Until};
 
 use super::sighting::{Line, Sources};
 
 /// Input past this many events is left unread.
 pub(super) const MOST_EVENTS: usize = 1_000_000;
+/// The budget of the query itself, and of each count of an alias's events.
+pub(super) const WHOLE_RUN: Cost = Cost { rows: 2_000_000, work: 500_000_000, time: Duration::from_secs(60) };
 /// The events by which the clock is moved on at a time.
 const STRIDE: usize = 64;
 
@@ -26,9 +28,11 @@ pub(crate) struct Recording {
     pub(super) inquiry: Inquiry,
     pub(super) sources: Sources,
     pub(super) until: Until,
-    /// Whether there was more input than is held. `until` then says where it ends.
+    /// Whether the run had more input than is held. `until` then says where that ends.
     pub(super) is_cut: bool,
-    /// Whether a file has rows after `until`.
+    /// The time up to which all the events are held.
+    pub(super) held_until: Micros,
+    /// Whether there are rows after `until`. They are held too, to tell what it has cost.
     pub(super) has_later_rows: bool,
     pub(super) bad_rows: BTreeMap<Line, BadRow>,
     pub(super) events: usize,
@@ -103,6 +107,17 @@ impl Replay {
         let due = |notice: &Notice| if let Notice::Tally(tally) = notice { tally.pending_until } else { None };
         self.notices.iter().filter_map(due).max()
     }
+
+    /// The names of the nodes that have dropped duplicates, and how many.
+    pub fn duplicates(&self) -> Vec<(String, u64)> {
+        let dropped = |notice: &Notice| {
+            let Notice::Tally(tally) = notice else { return None };
+            let (node, dropped) = (&self.plan.nodes[tally.node], tally.events.saturating_sub(tally.rows));
+            let drops = matches!(&node.kernel, Kernel::Suppress(suppress) if suppress.purpose == Purpose::Duplicates);
+            (drops && dropped > 0).then(|| (node.name.clone(), dropped))
+        };
+        self.notices.iter().filter_map(dropped).collect()
+    }
 }
 
 impl Recording {
@@ -112,16 +127,32 @@ impl Recording {
         let plan = inquiry.reading_plan()?;
         let sources = Sources::new(inputs.describe().into_iter().map(|source| source.name).collect());
         let (files, live) = inputs.into_sources(&plan)?;
-        let (is_cut, bad_rows, events, extent, reels, steps) = Default::default();
-        let has_later_rows = (0..files.chunk_count()).any(|chunk| files.least_time(chunk) > until.latest());
-        let mut all =
-            Self { inquiry, sources, until, is_cut, has_later_rows, bad_rows, events, extent, plan, reels, steps };
-        for chunk in (0..files.chunk_count()).take_while(|&chunk| files.least_time(chunk) <= until.latest()) {
+        let ((is_cut, bad_rows, events, extent, reels, steps), held_until) = (Default::default(), Micros::MAX);
+        let is_later = |chunk| files.least_time(chunk) > until.latest();
+        let has_later_rows = (0..files.chunk_count()).any(is_later);
+        let mut all = Self {
+            inquiry,
+            sources,
+            until,
+            is_cut,
+            held_until,
+            has_later_rows,
+            bad_rows,
+            events,
+            extent,
+            plan,
+            reels,
+            steps,
+        };
+        for chunk in 0..files.chunk_count() {
             if all.events >= MOST_EVENTS {
                 all.cut(files.least_time(chunk));
                 break;
             }
-            all.add(files.load(chunk)?);
+            let mut decoded = files.load(chunk)?;
+            // The run itself would not have read these.
+            decoded.bad_rows.retain(|_| !is_later(chunk));
+            all.add(decoded);
         }
         if !live.is_empty() {
             all.listen(live)?;
@@ -143,9 +174,9 @@ impl Recording {
             match rounds.receiver.recv_timeout(Duration::from_millis(10)) {
                 Ok(Round::Rows(decoded, watermark, _)) => {
                     taken += self.add(decoded);
-                    if taken >= share {
+                    if taken >= share || watermark > self.until.latest() {
                         self.cut(watermark);
-                    } else if watermark <= self.until.latest() {
+                    } else {
                         open.push_front((rounds, taken));
                     }
                 }
@@ -173,7 +204,15 @@ impl Recording {
 
     /// Notes that events from `time` on may be missing.
     fn cut(&mut self, time: Micros) {
-        (self.is_cut, self.until) = (true, Until::Time(self.until.latest().min(time.saturating_sub(1))));
+        self.held_until = self.held_until.min(time.saturating_sub(1));
+        if self.held_until < self.until.latest() {
+            (self.is_cut, self.until) = (true, Until::Time(self.held_until));
+        }
+    }
+
+    /// Whether the clock can be run on past where it has stopped, with no event coming in that time.
+    pub(super) fn has_seen_the_end(&self) -> bool {
+        !self.has_later_rows && self.held_until >= LIMIT
     }
 
     fn finish(&mut self) {
@@ -184,11 +223,12 @@ impl Recording {
         self.steps = times.iter().copied().step_by(STRIDE).collect();
         self.steps.dedup();
         self.extent = (first, last);
+        self.has_later_rows |= last > self.until.latest();
     }
 
-    /// The time from the earliest start of an event to the latest end.
+    /// The time from the earliest start of an event to the latest end that the run has used.
     pub(super) fn length(&self) -> Micros {
-        self.extent.1
+        self.extent.1.min(self.until.latest())
             - self.timed_reels().flat_map(|reel| &reel.starts).fold(self.extent.0, |least, &start| least.min(start))
     }
 
@@ -237,14 +277,16 @@ impl Recording {
         budget: Cost,
         mut take: impl FnMut(&Batch, usize) -> u64,
     ) -> Result<Replay> {
-        let mut engine = Engine::new(plan.clone(), variation.until.unwrap_or(self.until));
+        let until = variation.until.unwrap_or(self.until);
+        let mut engine = Engine::new(plan.clone(), until);
         if let Some(time) = variation.outset {
             engine.push(&Events::new(None, Batch::new(vec![time], vec![Position::new(0, 0)], Vec::new())));
         }
-        let mut reels = self.reels.iter().filter(|reel| variation.admits_late_rows || !reel.is_late).peekable();
+        let is_used = |reel: &&Reel| reel.least <= until.latest() && (variation.admits_late_rows || !reel.is_late);
+        let mut reels = self.reels.iter().filter(is_used).peekable();
         let (began, mut cost) = (Instant::now(), Cost { rows: 0, work: 0, time: Duration::ZERO });
         let (mut reached, mut is_whole) = (Micros::MIN, true);
-        for step in self.steps.iter().copied().map(Some).chain([None]) {
+        for step in self.steps.iter().copied().take_while(|&step| step <= until.latest()).map(Some).chain([None]) {
             while let Some(reel) = reels.next_if(|reel| step.is_none_or(|step| reel.least < step)) {
                 engine.push(&self.events_for(plan, reel)?);
             }

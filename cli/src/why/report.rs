@@ -6,7 +6,7 @@ use epl_compiler::relax::Clause;
 use serde::Serialize;
 use timely_epl::time::{self, Micros};
 
-use crate::summary::count;
+use crate::summary::{count, option_text};
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -69,6 +69,8 @@ pub(crate) enum Kind {
     Order,
     Count,
     Operator,
+    Window,
+    Duplicates,
     Error,
 }
 
@@ -137,7 +139,7 @@ pub(crate) fn moment(time: Micros) -> String {
     match time {
         0 => "0s".into(),
         _ if time.abs() >= 365 * time::DAY => time::format_time(time),
-        _ if time % time::MINUTE == 0 => time::format_duration(time).replace(' ', ""),
+        _ if time % time::MINUTE == 0 => option_text(time),
         _ => format!("{}s", time as f64 / time::SECOND as f64),
     }
 }

@@ -69,12 +69,14 @@ pub(super) struct Trace {
     pub end: Micros,
 }
 
+#[derive(Clone)]
 pub(super) struct Evidence {
     pub culprit: Option<Trace>,
     pub values: Vec<Value>,
 }
 
 /// A row of a probe.
+#[derive(Clone)]
 pub(super) struct Sighting {
     pub start: Micros,
     pub end: Micros,
@@ -93,6 +95,14 @@ impl Sighting {
     /// A digest of its input rows, whatever their roles.
     pub fn cast(&self) -> u64 {
         self.lines.iter().fold(0, |sum, line| sum.wrapping_add(FixedState::default().hash_one(line)))
+    }
+
+    /// Whether the two are one match or would be shown with the same events, as the moments of a `Per` are.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let [culprit, others] = [self, other].map(|it| it.evidence.as_ref().and_then(|it| it.culprit.as_ref()));
+        self.identity == other.identity
+            || (!self.lines.is_empty() && self.lines == other.lines && self.roles == other.roles)
+            || (culprit.is_some() && culprit == others && self.roles == other.roles)
     }
 
     /// What it has cost to make and to read, in plain rows.

@@ -1,13 +1,15 @@
 //! Puts a near miss into words: its events, what has stopped it, and the cure.
 
-use epl_compiler::relax::{Obstacle, Operand, Trial};
-use timely_epl::Value;
-use timely_epl::time::{Micros, format_duration};
+use epl_compiler::relax::{Obstacle, Operand};
+use timely_epl::time::{DAY, MILLISECOND, Micros, SECOND, format_duration, format_time};
+use timely_epl::{Until, Value};
 
+use super::attempt::{Attempt, Suspect};
 use super::findings::Kept;
 use super::report::{Kind, Miss, moment, rows_text};
 use super::sighting::{Line, Sighting, Trace};
-use super::verdict::{Judge, Suspect, has_look_alike, has_null, values};
+use super::verdict::{Judge, has_look_alike, has_null, values};
+use crate::summary::option_text;
 
 /// Such as `a.amount is 480 and b.limit is 500`.
 pub(super) fn values_text<'a>(values: impl IntoIterator<Item = (&'a Operand, &'a Value)>) -> String {
@@ -19,31 +21,39 @@ pub(super) fn values_text<'a>(values: impl IntoIterator<Item = (&'a Operand, &'a
     parts.join(" and ")
 }
 
-/// A duration as an option takes it.
-fn option_text(duration: Micros) -> String {
-    format_duration(duration).replace(' ', "")
+/// What a reason ends with if its row has the keys `group`.
+pub(super) fn in_group(group: &Value) -> String {
+    let Value::List(keys) = group else { return String::new() };
+    format!(", in the group {}", keys.iter().map(Value::quoted).collect::<Vec<_>>().join(", "))
 }
 
-impl Suspect<'_> {
-    pub fn heading(self) -> (Kind, String) {
-        let (trial, obstacle) = match self {
-            Suspect::Clause(trial, obstacle) => (trial, obstacle),
-            Suspect::Lateness => return (Kind::Lateness, "lateness".into()),
-            Suspect::End => return (Kind::Clock, "the end of the input".into()),
-            Suspect::Outset => return (Kind::Clock, "the start of the input".into()),
-        };
-        let text = trial.clause.as_ref().map_or("", |clause| &clause.text);
-        match obstacle {
-            Obstacle::Condition(_) => (Kind::Condition, format!("the condition {text}")),
-            Obstacle::Within { name, .. } => (Kind::Within, name.replace("{}", text)),
-            Obstacle::Negation => (Kind::Negation, format!("the negated event in {text}")),
-            Obstacle::Tie(_) => (Kind::Tie, "a tie in time".into()),
-            Obstacle::Batchmode => (Kind::Batchmode, "BATCHMODE".into()),
-            Obstacle::Throttle => (Kind::Throttle, "THROTTLE".into()),
-            Obstacle::Count(_) => (Kind::Count, format!("the length of the list in {text}")),
-            Obstacle::Order => (Kind::Order, format!("the order of {text}")),
-            Obstacle::Operator(..) => (Kind::Operator, format!("the operator {text}")),
-        }
+impl Attempt<'_> {
+    /// The kind and the title of its suspect.
+    pub fn heading(&self) -> Option<(Kind, String)> {
+        let text = self.trial.clause.as_ref().map_or("", |clause| &clause.text);
+        Some(match self.suspect? {
+            Suspect::Lateness => (Kind::Lateness, "lateness".into()),
+            Suspect::Cutoff => (Kind::Clock, "--until".into()),
+            Suspect::End => (Kind::Clock, "the end of the input".into()),
+            Suspect::Outset => (Kind::Clock, "the start of the input".into()),
+            Suspect::Clause(obstacle) => match obstacle {
+                Obstacle::Condition(_) => (Kind::Condition, format!("the condition {text}")),
+                Obstacle::Key => (Kind::Condition, text.into()),
+                Obstacle::Within { name, .. } => (Kind::Within, name.replacen("{}", text, 1)),
+                Obstacle::Window(_) => (Kind::Window, text.into()),
+                Obstacle::Negation => (Kind::Negation, format!("the negated event in {text}")),
+                Obstacle::Ending => (Kind::Negation, format!("the event that ends {text}")),
+                Obstacle::Tie(_) => (Kind::Tie, "a tie in time".into()),
+                Obstacle::Batchmode => (Kind::Batchmode, "BATCHMODE".into()),
+                Obstacle::Throttle => (Kind::Throttle, "THROTTLE".into()),
+                Obstacle::Output(words) => (Kind::Throttle, words.clone()),
+                Obstacle::Duplicates => (Kind::Duplicates, text.into()),
+                Obstacle::Count(_) => (Kind::Count, format!("the length of the list in {text}")),
+                Obstacle::Order => (Kind::Order, format!("the order of {text}")),
+                Obstacle::Once(_) => (Kind::Operator, format!("the lack of `every` before {text}")),
+                Obstacle::Operator(..) | Obstacle::Shortfall(..) => (Kind::Operator, format!("the operator {text}")),
+            },
+        })
     }
 }
 
@@ -59,7 +69,7 @@ impl Judge<'_> {
         let mut events: Vec<_> = self.roles(sighting).map(|(role, trace)| sources.party(&role.name, trace)).collect();
         let culprit = sighting.evidence.as_ref().and_then(|evidence| evidence.culprit.as_ref());
         let mut named: foldhash::HashSet<Line> = self.roles(sighting).flat_map(|role| &role.1.lines).copied().collect();
-        if let (Some(culprit), Suspect::Clause(Trial { culprit: Some(alias), .. }, _)) = (culprit, self.suspect) {
+        if let Some((culprit, alias)) = culprit.zip(self.attempt.trial.culprit.as_ref()) {
             let at = self
                 .roles(sighting)
                 .position(|(role, trace)| role.name == *alias && trace == culprit)
@@ -72,79 +82,97 @@ impl Judge<'_> {
         }
         let lines: Vec<Line> = sighting.lines.iter().copied().filter(|&line| named.insert(line)).collect();
         // Of the negated events, the first is enough.
-        let are_negated = culprit.is_some() && matches!(self.suspect, Suspect::Clause(_, Obstacle::Negation));
+        let are_negated =
+            culprit.is_some() && matches!(self.suspect, Suspect::Clause(Obstacle::Negation | Obstacle::Ending));
         if !lines.is_empty() && !are_negated {
             let alias = if events.is_empty() { "events" } else { "others" };
             events.push(sources.party(alias, &Trace { lines, start: sighting.start, end: sighting.end }));
         }
-        let (mut reason, cure) = self.reason(sighting, culprit, hider);
-        if let Value::List(keys) = &sighting.group {
-            reason += &format!(", in the group {}", keys.iter().map(Value::quoted).collect::<Vec<_>>().join(", "));
-        }
-        Miss { start: sighting.start, end: sighting.end, events, reason, cure }
-    }
-
-    /// What has stopped `sighting`, and the cure.
-    fn reason(&self, sighting: &Sighting, culprit: Option<&Trace>, hider: Option<&Kept>) -> (String, Option<String>) {
-        let (first, last) = self.recording.extent;
-        let (trial, obstacle) = match self.suspect {
-            Suspect::Clause(trial, obstacle) => (trial, obstacle),
-            Suspect::Lateness => return self.lateness(sighting),
-            Suspect::End => {
-                let until = if sighting.end > last {
-                    format!("+{}", option_text(sighting.end - last))
-                } else {
-                    moment(sighting.end)
-                };
-                return (
-                    format!("it is due at {}, after the clock has stopped", moment(sighting.end)),
-                    Some(format!("--until {until}")),
-                );
-            }
+        let (reason, cure) = match self.suspect {
+            Suspect::Clause(obstacle) => self.clause_reason(obstacle, sighting, culprit, hider),
+            Suspect::Lateness => self.lateness(sighting),
+            Suspect::Cutoff | Suspect::End => (
+                format!("it is due at {}, after the clock has stopped", moment(sighting.end)),
+                self.until_option(sighting.end),
+            ),
             Suspect::Outset => {
-                let reason = format!(
-                    "it looks back to {}, but nothing is known before {}",
-                    moment(sighting.start),
-                    moment(first)
-                );
-                return (reason, Some("give input that begins earlier".into()));
+                let (start, first) = (moment(sighting.start), moment(self.recording.extent.0));
+                let reason = format!("it looks back to {start}, but nothing is known before {first}");
+                (reason, format!("give input that begins by {start}"))
             }
         };
-        let (alias, values) = (trial.culprit.as_deref().unwrap_or("an event"), values(sighting));
-        let operands = self.operands(trial, sighting);
+        let reason = reason + &in_group(&sighting.group);
+        Miss { start: sighting.start, end: sighting.end, events, reason, cure: Some(cure) }
+    }
+
+    /// The option that runs the clock to `time`, in the form that the run has used.
+    pub fn until_option(&self, time: Micros) -> String {
+        let counts_from_zero = (0..365 * DAY).contains(&time) && time % MILLISECOND == 0;
+        match self.recording.until {
+            Until::Time(_) if counts_from_zero => format!("--until {}", time / MILLISECOND),
+            Until::Time(_) => format!("--until {}", format_time(time)),
+            Until::LastEvent | Until::After(_) => format!("--until +{}", option_text(time - self.recording.extent.1)),
+        }
+    }
+
+    /// How `obstacle` has stopped `sighting`, and the cure.
+    fn clause_reason(
+        &self,
+        obstacle: &Obstacle,
+        sighting: &Sighting,
+        culprit: Option<&Trace>,
+        hider: Option<&Kept>,
+    ) -> (String, String) {
+        let (alias, values) = (self.attempt.trial.culprit.as_deref().unwrap_or("an event"), values(sighting));
+        let operands = self.operands(sighting);
         let shown = values_text(operands.iter().copied());
-        let (reason, cure) = match *obstacle {
-            Obstacle::Condition(_) if shown.is_empty() => {
-                ("these match without it".into(), "loosen the condition".into())
-            }
-            Obstacle::Condition(_) => {
-                let cure = match &operands {
-                    values if has_look_alike(values) => {
-                        "the values differ only in case, spaces or type: use lower(), trim() or cast()"
+        match *obstacle {
+            Obstacle::Condition(_) | Obstacle::Key => {
+                let is_key = *obstacle == Obstacle::Key;
+                let cure = match (has_look_alike(&operands), has_null(&operands), is_key) {
+                    (true, _, false) => "the values differ only in case, spaces or type: use lower(), trim() or cast()",
+                    (true, _, true) => {
+                        "the values differ only in case, spaces or type: make them equal in an earlier query"
                     }
-                    values if has_null(values) => "null passes no comparison: check the field, or use coalesce()",
-                    _ => "loosen the condition",
+                    (_, true, false) => "null passes no comparison: check the field, or use coalesce()",
+                    (_, true, true) => "an event lacks the key: check the field",
+                    (.., false) => "loosen the condition",
+                    (.., true) => "take the key out, if such events belong together",
                 };
-                (shown, cure.into())
+                (if shown.is_empty() { "these match without it".into() } else { shown }, cure.into())
             }
-            Obstacle::Within { name, limit, wider } => {
-                let set_to = |time| name.replace("{}", &format_duration(time));
-                match self.needed_time(sighting, limit) {
-                    // An Esper guard has ended by the time that it names.
-                    Some(needed) if !values.is_empty() => {
-                        (format!("the wait was {}", format_duration(needed)), format!("more than {}", set_to(needed)))
-                    }
-                    Some(needed) => (format!("these span {}", format_duration(needed)), set_to(needed)),
-                    None => ("these match with more time".into(), format!("{} is enough", set_to(wider))),
-                }
+            Obstacle::Within { ref name, limit, .. } => {
+                let (verb, needed) = (
+                    if values.is_empty() { "these span" } else { "the wait was" },
+                    self.attempt.tuning.limit.unwrap_or(limit),
+                );
+                // The events do not show all that a limit has counted, if it needs to be much more than their span.
+                let reason = match self.span(sighting, limit).filter(|&span| needed <= span + SECOND) {
+                    Some(span) if span == limit => format!("{verb} {}, and it must be less", format_duration(span)),
+                    Some(span) => format!("{verb} {}", format_duration(span)),
+                    None => "these match with more time".into(),
+                };
+                (reason, name.replacen("{}", &format_duration(needed), 1))
             }
-            Obstacle::Negation => {
-                let place = culprit
-                    .filter(|trace| !trace.lines.is_empty())
-                    .map(|trace| format!(" on {}", self.rows(&trace.lines)));
-                let reason = format!("{alias}{} came where none may", place.unwrap_or_default());
-                (reason, format!("if it should not count, narrow the conditions on {alias}"))
+            Obstacle::Window(length) => {
+                ("these match if the window keeps more events".into(), format!("a window such as #length({length})"))
             }
+            Obstacle::Negation | Obstacle::Ending => {
+                let place = culprit.filter(|trace| !trace.lines.is_empty());
+                let place = place.map(|trace| format!(" on {}", self.rows(&trace.lines))).unwrap_or_default();
+                let deed = if *obstacle == Obstacle::Ending { "has ended it" } else { "came where none may" };
+                let reason = format!("{alias}{place} {deed}");
+                (reason, format!("if no such event should count, narrow the conditions on {alias}"))
+            }
+            Obstacle::Output(ref words) => ("the row was made, but not given out".into(), format!("take {words} out")),
+            Obstacle::Duplicates => {
+                let reason =
+                    self.duplicate(sighting).map_or("these match once the duplicates are used".into(), |line| {
+                        format!("{} was dropped as a duplicate", self.rows(&[line]))
+                    });
+                (reason, "take it out, if that is another event".into())
+            }
+            Obstacle::Once(ref cured) => ("the pattern has had its only attempt".into(), cured.clone()),
             Obstacle::Tie(keyword) => {
                 let pair = self.pair(sighting, |earlier, later| earlier.end == later.start);
                 let same = pair.map_or("two events".into(), |[earlier, later]| format!("{earlier} and {later}"));
@@ -171,9 +199,10 @@ impl Judge<'_> {
                 };
                 (format!("it overlaps {row}"), cure.into())
             }
-            Obstacle::Throttle => {
-                ("it came too soon after another row".into(), "a shorter THROTTLE, or a finer key".into())
-            }
+            Obstacle::Throttle => (
+                "it came too soon after another row".into(),
+                "take THROTTLE out, or give it a shorter period or a finer key".into(),
+            ),
             Obstacle::Count(wanted) => {
                 let (found, wanted) = (
                     values.first().cloned().unwrap_or_default(),
@@ -189,22 +218,21 @@ impl Judge<'_> {
                     self.pair(sighting, |earlier, later| later.start < earlier.end).unwrap_or_default();
                 (format!("{later} started before {earlier} ended"), "`&`, if they may come in any order".into())
             }
-            Obstacle::Operator(fault, instead) if shown.is_empty() => (fault.into(), format!("use {instead}")),
-            Obstacle::Operator(fault, instead) => (format!("{fault}: {shown}"), format!("use {instead}")),
-        };
-        (reason, Some(cure))
+            Obstacle::Operator(fault, instead) | Obstacle::Shortfall(fault, instead) => {
+                (if shown.is_empty() { fault.into() } else { format!("{fault}: {shown}") }, format!("use {instead}"))
+            }
+        }
     }
 
-    fn lateness(&self, sighting: &Sighting) -> (String, Option<String>) {
+    fn lateness(&self, sighting: &Sighting) -> (String, String) {
         let latest = self.late_rows(sighting).max_by_key(|late| late.1);
-        let of_all = || self.recording.bad_rows.values().filter_map(|row| row.lateness).max();
         let reason = latest.map_or("these match once the late rows are used".into(), |(line, behind)| {
-            format!(
-                "{} came {} behind an earlier row, and was left out as late",
-                self.rows(&[line]),
-                format_duration(behind)
-            )
+            let (row, behind) = (self.rows(&[line]), format_duration(behind));
+            format!("{row} came {behind} behind an earlier row, and was left out as late")
         });
-        (reason, latest.map(|late| late.1).or_else(of_all).map(|needed| format!("--lateness {}", option_text(needed))))
+        // The replay has had all the late rows, and the match may need some that it does not show.
+        let of_all = || self.recording.bad_rows.values().filter_map(|row| row.lateness).max();
+        let needed = latest.filter(|_| self.subject.is_self_contained).map(|late| late.1).or_else(of_all);
+        (reason, format!("--lateness {}", option_text(needed.unwrap_or(0))))
     }
 }

@@ -34,7 +34,25 @@ fn why(program: &str, events: &str) -> Report {
     why_with(program, events, "")
 }
 
+/// Checks that the report offers `cure` and nothing more, and that the program and options `cured` give more rows.
+#[track_caller]
+fn cures((program, options): (&str, &str), events: &str, cure: &str, cured: (&str, &str)) -> Report {
+    let [before, after] = [(program, options), cured].map(|(program, options)| why_with(program, events, options));
+    assert!(after.rows() > before.rows(), "{}\n{}", before.0, after.0);
+    before.says(&format!("cure: {cure}\n"))
+}
+
+/// The same, where the cure is to write it in place of `fault`.
+#[track_caller]
+fn replacing(program: &str, events: &str, fault: &str, cure: &str) -> Report {
+    cures((program, ""), events, cure, (&program.replace(fault, cure), ""))
+}
+
 impl Report {
+    fn rows(&self) -> u64 {
+        self.0.split(' ').nth(1).and_then(|rows| rows.parse().ok()).expect("it starts with the number of rows")
+    }
+
     /// Leaves the folders out of the names of files.
     fn of(text: &str) -> Self {
         let word = |word: &str| match word.find('/').zip(word.rfind('/')).filter(|ends| ends.0 < ends.1) {
@@ -70,11 +88,107 @@ fn a_rule_that_fires_is_blamed_for_nothing() {
 }
 
 #[test]
-fn tells_of_the_events_that_no_alias_has_seen() {
+fn names_what_has_dropped_a_duplicate() {
     let stream = "CREATE STREAM logins (time BIGINT, user STRING, result STRING, tries BIGINT)
                   TIME time WATERMARK 1 min DEDUPLICATE BY user;";
-    why(&format!("{stream} {RETRY}"), LOGINS).says("q: 0 rows").says("has dropped 1 duplicate");
-    why_with(RETRY, LOGINS, "--until 20000").says("q: 0 rows").says("--until has left out the events after");
+    let program = format!("{stream} {RETRY}");
+    cures((&program, ""), LOGINS, "take it out, if that is another event", (RETRY, ""))
+        .blames(&["DEDUPLICATE BY user"])
+        .says("e.csv:5 was dropped as a duplicate")
+        .says("`logins` has dropped 1 duplicate");
+    why_with(&program, LOGINS, "--event 5").blames(&["DEDUPLICATE BY user"]).says("has dropped e.csv:5");
+    let cascade = program.replace("QUERY q", "QUERY p") + "; @name('q') select user from p";
+    why(&cascade, LOGINS).says("upstream, p").blames(&["DEDUPLICATE BY user"; 2]);
+    let once = "CREATE QUERY p SELECT a.result FROM logins a PATTERN a INTO results WATERMARK 0;
+        CREATE QUERY q SELECT r.result FROM results r PATTERN r";
+    why(once, &LOGINS.replace("10000", "5000")).blames(&["the WATERMARK of INTO results"]).says("e.csv:4 was dropped");
+}
+
+#[test]
+fn names_until() {
+    cures((RETRY, "--until 20000"), LOGINS, "--until 30000", (RETRY, "--until 30000"))
+        .blames(&["--until"])
+        .says("--until has left out the events after 20s");
+    let dated = "time,user,result,tries\n2025-03-03 09:00:00,ann,failed,3\n2025-03-03 09:00:30,ann,ok,1\n";
+    let later = "--until 2025-03-03T09:00:30Z";
+    cures((RETRY, "--until 2025-03-03T09:00:10Z"), dated, later, (RETRY, later)).blames(&["--until"]);
+    // A timeout that a later event would cancel is not waiting for the clock.
+    let silence = "CREATE QUERY q SELECT a.user FROM logins a, logins x PATTERN a;!x
+        WHERE a.result = 'failed' AND x.user = a.user WITHIN 1 min";
+    assert!(!why_with(silence, LOGINS, "--until 20000").0.contains("at 0s"));
+    let silence = &silence.replace("x.user = a.user", "x.tries = 9");
+    cures((silence, "--until 20000"), LOGINS, "--until 60000", (silence, "--until 60000"));
+}
+
+#[test]
+fn names_the_event_that_ended_a_per() {
+    let reminder = "CREATE QUERY q SELECT a.user FROM logins a, logins b, logins c PATTERN Per(a, 8 sec, b)
+        WHERE a.result = 'failed' AND b.result = 'ok' WITHIN 20 sec";
+    let cure = "if no such event should count, narrow the conditions on b";
+    let unused = reminder.replace(", logins c", "");
+    cures((&unused, ""), LOGINS, cure, (&unused.replace("'ok'", "'ok' AND b.user = a.user"), ""))
+        .blames(&["the event that ends Per(a, 8 sec, b)"])
+        .says("stopped 2 matches, such as:\n  - b on e.csv:3 has ended it\n      a  e.csv:2 at 0s\n      b  e.csv:3 at 5s\n    cure");
+    let inner = reminder.replace("WHERE", "WHERE c.user = 'cy' AND");
+    for pattern in ["Per(a, 8 sec, b); c", "Seq(Per(a, 8 sec, b), c)", "c & Per(a, 8 sec, b)"] {
+        why(&inner.replace("Per(a, 8 sec, b)", pattern), LOGINS).blames(&["the event that ends Per(a, 8 sec, b)"]);
+    }
+    for end in ["b | c", "b; c"] {
+        let rule = inner.replace("8 sec, b", &format!("15 sec, {end}"));
+        why(&rule, LOGINS).blames(&[&format!("the event that ends Per(a, 15 sec, {end})")]).says("on e.csv:3");
+    }
+    why(&unused.replace("8 sec", "40 sec").replace("20 sec", "1 min"), LOGINS)
+        .blames(&["the event that ends Per(a, 40 sec, b)"])
+        .says("the row is due only with --until +10sec");
+}
+
+#[test]
+fn a_wider_limit_is_just_wide_enough() {
+    replacing(&RETRY.replace("1 min", "20 sec"), LOGINS, "WITHIN 20 sec", "WITHIN 30 sec");
+    let delayed = RETRY.replace("a;b", "Rel(a;b, 1 sec)").replace("1 min", "20 sec");
+    replacing(&delayed, &format!("{LOGINS}90000,dee,ok,1\n"), "WITHIN 20 sec", "WITHIN 30 sec");
+    let list = "CREATE QUERY q SELECT b.user FROM logins k, logins b PATTERN k^+;b WHERE k.user = b.user WITHIN 20 sec";
+    replacing(list, LOGINS, "WITHIN 20 sec", "WITHIN 30 sec").says("these span 30 sec");
+    // Esper's limits end just before the time that they name.
+    for (statement, name) in [
+        ("select user from logins#time(30 sec) group by user having count(*) = 2", "#time"),
+        (
+            "select a.user from pattern [every a=logins -> logins(user = a.user) where timer:within(30 sec)]",
+            "timer:within",
+        ),
+    ] {
+        let program = format!("@name('q') {statement}");
+        replacing(&program, LOGINS, &format!("{name}(30 sec)"), &format!("{name}(31 sec)"));
+    }
+    let join = "@name('q') select a.user from logins(tries = 3)#time(30 sec) a, logins(tries = 1)#time(30 sec) b
+        where a.user = b.user";
+    cures((join, ""), LOGINS, "#time(31 sec) for a", (&join.replacen("30 sec", "31 sec", 1), ""))
+        .blames(&["#time(30 sec) for a"])
+        .says("these span 30 sec, and it must be less");
+}
+
+#[test]
+fn a_cure_says_what_else_its_row_needs() {
+    let open = RETRY.replace("b PATTERN a;b", "b, logins x PATTERN a;b;!x").replace("1 min", "20 sec");
+    let (open, wider) = (open.replace("WHERE", "WHERE x.tries = 9 AND"), "WITHIN 30 sec");
+    replacing(&open, LOGINS, "WITHIN 20 sec", wider);
+    let rule = |pattern| {
+        format!(
+            "CREATE QUERY q SELECT a.user FROM logins a, logins x PATTERN {pattern} WHERE a.user = 'cy' WITHIN 1 min"
+        )
+    };
+    let cure = "if no such event should count, narrow the conditions on x; the row is due only with --until +40sec";
+    let narrowed = rule("a;!x").replace("WHERE", "WHERE x.user = 'cy' AND");
+    cures((&rule("a;!x"), ""), LOGINS, cure, (&narrowed, "--until +40sec")).blames(&["the negated event in !x"]);
+    why(&rule("!x;a"), LOGINS).says("on x; it also needs input that begins by -50s");
+
+    let (events, short) = (LOGINS.replace("5000,bob,ok,1", "5000,cy,failed,3"), RETRY.replace("1 min", "20 sec"));
+    for (clause, name) in [("BATCHMODE", "BATCHMODE"), ("THROTTLE 1 min", "THROTTLE")] {
+        why(&format!("{short} {clause}"), &events).says(&format!("cure: {wider}; {name} may still hold it back"));
+        replacing(&format!("{short} {clause}"), LOGINS, "WITHIN 20 sec", wider);
+    }
+    why(&format!("{RETRY} BATCHMODE THROTTLE 1 min"), &events)
+        .says("take BATCHMODE out; THROTTLE may still hold it back");
 }
 
 #[test]
@@ -110,9 +224,11 @@ fn names_a_condition() {
         .blames(&["the condition x.user = b.user"])
         .says("a.user is 'ann' and b.user is 'Ann'");
     let partitioned = RETRY.replace("PATTERN", "PARTITION BY user PATTERN").replace("a.user = b.user AND", "");
-    why(&partitioned, &LOGINS.replace("30000,ann", "30000,"))
-        .blames(&["the condition PARTITION BY user"])
-        .says("b.user is null");
+    why(&partitioned, &LOGINS.replace("30000,ann", "30000,")).blames(&["PARTITION BY user"]).says("b.user is null");
+    let run = "CREATE QUERY q SELECT count(*) AS n FROM logins k PARTITION BY user PATTERN Cou(k, 2) WITHIN 1 min";
+    why(run, "time,user\n0,ann\n1,Ann\n")
+        .blames(&["PARTITION BY user"])
+        .says("one k.user is 'Ann' and another is 'ann'");
 }
 
 #[test]
@@ -168,6 +284,13 @@ fn names_lateness() {
     let late = Report::of(&run("--lateness 1sec").exits(Status::RowsRejected).stdout);
     late.blames(&["lateness"]).says(":3 came 5 sec behind").says("cure: --lateness 5sec");
     Report::of(&run("--lateness 5sec").exits(Status::Success).stdout).says("q: 1 row");
+
+    // The row that is shown is 4 sec late, but it is the second of its window only with the one that is 5 sec late.
+    sandbox.write("p.epl", "@name('q') select user from logins having count(*) = 2 and user = 'cy'");
+    let events = "time,user\n5000,bob\n0,ann\n1000,cy\n";
+    let run = |options| sandbox.epl_live(&format!("run @p.epl -i PIPE --why q {options}"), events).stdout;
+    Report::of(&run("--lateness 1sec")).says("cure: --lateness 5sec");
+    Report::of(&run("--lateness 5sec")).says("q: 1 row");
 }
 
 #[test]
@@ -237,7 +360,7 @@ fn explains_esper_statements() {
     why(&pattern("b=logins(user = a.user, tries > 1)"), LOGINS).blames(&["the condition tries > 1"]).says("tries is 1");
     why(&pattern("logins(user = a.user) where timer:within(30 sec)"), LOGINS)
         .blames(&["timer:within(30 sec)"])
-        .says("cure: more than timer:within(30 sec)");
+        .says("the wait was 30 sec, and it must be less");
     why(&pattern("timer:interval(20 sec) and not logins(user = 'cy')"), LOGINS)
         .blames(&["the negated event in not logins(user = 'cy')"])
         .says("logins on e.csv:4 came");
@@ -250,6 +373,85 @@ fn explains_esper_statements() {
         .says("tries is 3");
     let rows = "@name('q') select * from logins match_recognize (measures A.user as user pattern (A B) define A as A.tries > 3)";
     why(rows, LOGINS).blames(&["the condition A.tries > 3"]);
+}
+
+#[test]
+fn names_the_key_and_the_filter_of_a_context() {
+    let in_context =
+        |part, statement| format!("create context c partition by {part}; @name('q') context c {statement}");
+    let retry = "select context.key1 from pattern [every a=logins(result = 'failed') -> b=logins(tries = 1)]";
+    let events = "time,user,result,tries\n0,ann,failed,3\n30000,Ann,ok,1\n";
+    why(&in_context("user from logins", retry), events)
+        .blames(&["partition by user"])
+        .says("a.user is 'ann' and b.user is 'Ann'")
+        .says("differ only in case");
+    why(&in_context("user from logins", "select count(*) from logins#time(1 min) having count(*) = 2"), events)
+        .blames(&["partition by user", "the condition count(*) = 2"])
+        .says("one user is 'Ann' and another is 'ann'");
+    // The events of other users are no near miss of a rule that fires.
+    why(&in_context("user from logins", retry), LOGINS).says("q: 1 row").blames(&[]);
+    why(&in_context("user from logins(tries > 3)", "select user from logins"), LOGINS)
+        .blames(&["the condition tries > 3"])
+        .says("0   passed tries > 3");
+    let rows = "@name('q') select * from logins match_recognize (partition by user measures A.user as u pattern (A B))";
+    why(rows, events).blames(&["partition by user"]);
+}
+
+#[test]
+fn names_a_batch_that_has_not_filled() {
+    let batch = |window| format!("@name('q') select count(*) from logins{window}");
+    why(&batch("#length_batch(5)"), LOGINS).blames(&["#length_batch(5)"]).says(
+        "the batch has 4 of its 5 events\n      events  e.csv:2, 3, 4, 5 at 0s..30s\n    cure: 1 more event would",
+    );
+    why(&batch("#length_batch(5)"), &format!("{LOGINS}40000,dee,ok,1\n")).says("q: 1 row").blames(&[]);
+    why(&batch("#length_batch(3)"), LOGINS).says("has 1 of its 3 events\n      events  e.csv:5 at");
+    why(&batch("#groupwin(user)#length_batch(3)"), LOGINS)
+        .says("stopped 3")
+        .says("2 of its 3 events, in the group 'ann'");
+    let keyed = format!("create context c partition by result from logins; {}", batch("#length_batch(3)"));
+    why(&keyed.replace("select", "context c select"), LOGINS).says("1 of its 3 events, in the group 'failed'");
+    // A batch that has filled is not waiting, although it gave no row.
+    why(&batch("#length_batch(4) having count(*) > 4"), LOGINS).blames(&["the condition count(*) > 4"]);
+    let timed = batch("#time_batch(1 min)");
+    cures((&timed, ""), LOGINS, "--until +30sec", (&timed, "--until +30sec"));
+}
+
+#[test]
+fn names_every() {
+    let pattern = |text| format!("@name('q') select a.user from pattern [{text}]");
+    let events = LOGINS.replace("0,ann,failed", "0,dee,failed").replace("5000,bob,ok", "5000,ann,failed");
+    replacing(&pattern("a=logins -> b=logins(user = a.user, result = 'ok')"), &events, "a=logins", "every a=logins")
+        .says("the lack of `every` before a=logins (p.epl:1) stopped 1 match");
+    let both = "a=logins(result = 'failed') and logins(result = 'ok')";
+    replacing(&pattern(both), &format!("{events}40000,dee,failed,1\n"), both, &format!("every ({both})"));
+    let whole = pattern("every (a=logins(result = 'failed') -> b=logins(user = a.user))");
+    let cure = "use `every` on the first step alone, as in `every A -> B`";
+    cures((&whole, ""), &events, cure, (&whole.replace("every (a", "(every a"), ""));
+    why(&pattern("every-distinct(a.result) a=logins"), LOGINS).says("its key had been seen before");
+}
+
+#[test]
+fn names_the_other_clauses_of_esper() {
+    let why = |statement: &str, events: &str| why(&format!("@name('q') select {statement}"), events);
+    let join = "a.user from logins(tries = 3)#keepall a inner join logins(tries = 1)#keepall b on a.user = b.user";
+    why(join, &LOGINS.replace("30000,ann", "30000,Ann")).says("a.user is 'ann' and b.user is 'Ann'");
+    let short = "@name('q') select user from logins#length(2) group by user having count(*) = 2";
+    cures((short, ""), LOGINS, "a window such as #length(100)", (&short.replace("(2)", "(100)"), ""));
+    assert!(!why("user from logins where user is null", LOGINS).0.contains("null passes no comparison"));
+    why("user from logins#firstunique(user)", LOGINS).blames(&["#firstunique(user)"]).says("e.csv:5");
+    why("a[0].user from pattern [every [5] a=logins]", LOGINS).says("the run is one event short");
+    why("a.user from pattern [(every a=logins) while (a.tries = 1)]", LOGINS).blames(&["the condition a.tries = 1"]);
+    why("user from logins output every 9 events", LOGINS).blames(&["`output`"]);
+    why("user from logins output every 3 events", LOGINS).says("without `output`, it has 4 rows");
+    let periodic = "@name('q') select user from logins output last every 1 min";
+    cures((periodic, ""), LOGINS, "--until +30sec", (periodic, "--until +30sec"));
+}
+
+#[test]
+fn of_remote_causes_only_the_nearest_is_the_answer() {
+    let reversed = "time,user,result,tries\n0,ann,ok,1\n1000,ann,failed,3\n2000,bob,ok,1\n";
+    why(RETRY, reversed).blames(&["the order of a;b"]).says("further from a match:\n  the condition a.user = b.user");
+    why(RETRY, &LOGINS.replace("30000,ann", "30000,dee")).says("none of these misses is near");
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod chunker;
 mod conventions;
 mod dates;
 mod decode;
+mod durable;
 mod files;
 mod findings;
 mod format;
@@ -50,6 +51,7 @@ mod times;
 pub use bookmark::Bookmark;
 pub use dates::{ClockChange, DateOrder, is_time_format};
 pub use decode::{BadRow, Decoded, RowCounts};
+pub use durable::write_whole;
 pub use encoding_rs::Encoding;
 pub use epl_compiler::time::TimeUnit;
 pub use files::Files;
@@ -58,7 +60,7 @@ pub use inputs::{Inputs, SourceReport};
 pub use live::{Inbox, Lane, Live, POLL, Round, Rounds, Source, Status, Taps, Verdict, wall_clock};
 pub use meter::{Meter, Reading};
 pub use net::tls::web_client_tls;
-pub use net::{Address, add_message};
+pub use net::{Address, add_message, for_good};
 pub use numbers::DecimalMark;
 pub use options::{Idle, ReadOptions, Unnamed};
 pub use output::{Grid, GridStyle, JsonLines, Table};
@@ -72,8 +74,9 @@ pub use text::{read_text, text_of};
 /// Tells the user something.
 type Say = std::sync::Arc<dyn Fn(&str) + Send + Sync>;
 
-/// A thread that panics ends its source, so what a lock guards no longer matters then.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+/// A thread that panics ends its source or its run, so what a lock guards no longer matters then.
+#[doc(hidden)]
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 

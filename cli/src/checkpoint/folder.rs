@@ -1,11 +1,12 @@
 //! The folder of checkpoints: a lock, and the last two, each in one file that is whole or not there.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use epl_connectors::write_whole;
 use timely_epl::SealError;
 
 use super::{Checkpoint, SEAL};
@@ -82,20 +83,6 @@ impl Folder {
         self.numbers.push(number);
         Ok(())
     }
-}
-
-/// Gives `path` these bytes, by way of `draft` beside it, so that after a crash it has all of them or what it had.
-/// Only its owner may read it.
-pub(crate) fn write_whole(path: &Path, draft: &Path, bytes: &[u8]) -> io::Result<()> {
-    let write = || {
-        let mut stored = File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
-        stored.write_all(bytes)?;
-        stored.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(path.with_file_name("."))?.sync_all()
-    };
-    // A draft that has filled the disk should not keep it full.
-    write().inspect_err(|_| _ = fs::remove_file(draft))
 }
 
 fn file(folder: &Path, number: u64) -> PathBuf {

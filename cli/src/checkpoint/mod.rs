@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, RestoreError, Resume, Seal, Snapshot, Until};
 
-pub(crate) use self::folder::{Folder, lock_folder, write_whole};
+pub(crate) use self::folder::{Folder, lock_folder};
 pub(crate) use self::signals::{Hold, Signals};
 use crate::Console;
 use crate::cluster::Cluster;

@@ -12,12 +12,13 @@ mod wiring;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow};
 use epl_compiler::panic_message;
+pub(crate) use epl_connectors::lock;
 use epl_connectors::{Live, Peers};
 use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely::worker::Worker;
@@ -107,11 +108,6 @@ struct Shared {
     has_failed: AtomicBool,
     failure: Mutex<Option<Error>>,
     threads: Arc<Mutex<Vec<Thread>>>,
-}
-
-/// After a panic the run is being abandoned, so what a lock guards no longer matters.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn frontier(probe: &ProbeHandle<Progress>) -> Option<Progress> {

@@ -5,11 +5,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use epl_connectors::Unnamed;
+use epl_connectors::{Unnamed, write_whole};
 use serde::{Deserialize, Serialize};
 use timely_epl::Source;
-
-use crate::checkpoint::write_whole;
 
 const FILE: &str = "programs.json";
 const FORMAT: u32 = 1;

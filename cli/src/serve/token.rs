@@ -4,8 +4,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use epl_connectors::write_whole;
 
-use crate::checkpoint::write_whole;
 use crate::http::Token;
 
 const VARIABLE: &str = "EPL_TOKEN";

@@ -9,12 +9,11 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use epl_connectors::{Address, Allowed, Delivery, Row, RowPlace, Sink};
+use epl_connectors::{Address, Allowed, Delivery, Row, RowPlace, Sink, write_whole};
 use timely_epl::Plan;
 use timely_epl::time::Micros;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::checkpoint::write_whole;
 use crate::problems::Problem;
 use crate::runner::lock;
 use crate::{Console, UsageError};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use epl_connectors::Address;
+use epl_connectors::{Address, for_good};
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -18,10 +18,6 @@ pub(crate) type Offsets = BTreeMap<i32, i64>;
 pub(crate) struct Cluster {
     config: ClientConfig,
     pub topic: String,
-}
-
-pub(crate) fn for_good(cause: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, cause.into())
 }
 
 /// It is [`ErrorKind::InvalidInput`] if trying again would not help.

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use epl_connectors::{Address, Inbox, Lane, POLL, Source, add_message};
+use epl_connectors::{Address, Inbox, Lane, POLL, Source, add_message, for_good, lock};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::{Message, Offset};
 
-use crate::client::{Cluster, Offsets, for_good, plainly, positions};
+use crate::client::{Cluster, Offsets, plainly, positions};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// How often the topic is asked whether it has new partitions.
@@ -25,10 +25,6 @@ pub struct TopicReader {
 
 /// Each with the offset up to which it has been sent.
 type Partitions = Mutex<BTreeMap<i32, (Lane, i64)>>;
-
-fn lock(partitions: &Partitions) -> MutexGuard<'_, BTreeMap<i32, (Lane, i64)>> {
-    partitions.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl TopicReader {
     /// It connects when it is run. The option `from=latest` has a first run pass over what the topic has.

@@ -4,11 +4,11 @@
 //! place in a header. After a crash or a failure, a new producer fences the old one off, and reads the end of the topic
 //! to learn the last row that was committed. A note in the folder of checkpoints keeps that reading short.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use epl_connectors::{Address, Delivery, POLL, Refusal, Row, RowPlace, Sink};
+use epl_connectors::{Address, Delivery, POLL, Refusal, Row, RowPlace, Sink, for_good, write_whole};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
@@ -16,7 +16,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
 
-use crate::client::{Cluster, Offsets, for_good, plainly, positions};
+use crate::client::{Cluster, Offsets, plainly, positions};
 
 const HEADER: &str = "epl-row";
 const TRANSACTION_TIME: Duration = Duration::from_secs(15);
@@ -67,12 +67,8 @@ impl TopicWriter {
 
     fn take_note(&mut self, ends: Offsets) -> io::Result<()> {
         let note = Note { version: 1, last: self.last, ends };
-        if let Some((path, folder)) = self.note_path().zip(self.delivery.folder.as_ref()) {
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&serde_json::to_vec(&note)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(path)?;
-            std::fs::File::open(folder)?.sync_all()?;
+        if let Some(path) = self.note_path() {
+            write_whole(&path, &path.with_added_extension("draft"), &serde_json::to_vec(&note)?)?;
         }
         (self.note, self.noted_at) = (Some(note), Instant::now());
         Ok(())

@@ -38,8 +38,8 @@ pub(crate) fn tune(socket: &TcpStream, within: Duration) -> io::Result<()> {
     socket.set_read_timeout(Some(POLL))
 }
 
-/// An error that trying again would not cure.
-pub(crate) fn for_good(cause: impl Into<String>) -> io::Error {
+/// An error that trying again would not cure, so that [`Delivery::persist`](crate::Delivery::persist) gives up at once.
+pub fn for_good(cause: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, cause.into())
 }
 

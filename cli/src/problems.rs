@@ -76,6 +76,13 @@ pub(crate) struct SavedProblems {
     waiting: Vec<(Micros, u64, Problem)>,
 }
 
+impl SavedProblems {
+    /// Adds one that is to be reported once the clock has reached `watermark`.
+    pub fn add_due_at(&mut self, watermark: Micros, problem: Problem) {
+        self.waiting.push((watermark, 0, problem));
+    }
+}
+
 pub(crate) struct Problems {
     /// The position of each query in the program.
     ranks: HashMap<String, usize>,

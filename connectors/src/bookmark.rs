@@ -10,8 +10,8 @@ use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::live::Clock;
 use crate::live::entry::Totals;
+use crate::live::{Clock, Waiting};
 use crate::sources::{Place, TEXT_LANE};
 
 /// How far one source has been read.
@@ -26,9 +26,10 @@ pub struct Bookmark {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Reached {
     File(FileMark),
-    /// It is only read, and goes on as [`Reached::Live`].
+    /// This and the next are only read, and go on as [`Reached::Live`].
     Pipe(PipeMark),
-    Live(Box<LiveMark>),
+    BareLive(Box<LiveMark>),
+    Live(Box<LiveMark>, Waiting),
 }
 
 /// The start of a text.
@@ -98,8 +99,39 @@ impl LiveMark {
 impl Bookmark {
     /// If the source is live, what the wall clock read when it gave the last that has been read.
     pub fn wall_clock(&self) -> Option<Micros> {
-        let Reached::Live(mark) = &self.reached else { return None };
-        Some(mark.totals.wall.max(mark.totals.next_stamp))
+        self.live().map(|mark| mark.totals.wall.max(mark.totals.next_stamp))
+    }
+
+    /// Moves on past the next [round](crate::Round::Rows) of its source.
+    pub fn advance(&mut self, round: Bookmark) {
+        match (&mut self.reached, round.reached) {
+            (Reached::Live(mark, waiting), Reached::Live(next, more)) => {
+                *mark = next;
+                waiting.append(more);
+            }
+            (reached, next) => *reached = next,
+        }
+    }
+
+    /// Takes note that the rows that end before `watermark` no longer wait for the clock.
+    pub fn forget_before(&mut self, watermark: Micros) {
+        if let Reached::Live(_, waiting) = &mut self.reached {
+            waiting.forget_before(watermark);
+        }
+    }
+
+    pub(crate) fn live(&self) -> Option<&LiveMark> {
+        if let Reached::Live(mark, _) | Reached::BareLive(mark) = &self.reached { Some(mark) } else { None }
+    }
+
+    pub(crate) fn waiting(&self) -> Option<&Waiting> {
+        if let Reached::Live(_, waiting) = &self.reached { Some(waiting) } else { None }
+    }
+
+    /// The entries of its journal that a run may need if it goes on from here, in order.
+    pub(crate) fn needed_entries(&self) -> Vec<Range<u64>> {
+        let unread = self.live().map_or(0, |mark| mark.totals.entries)..u64::MAX;
+        self.waiting().into_iter().flat_map(Waiting::entries).chain([unread]).collect()
     }
 }
 

@@ -131,7 +131,8 @@ impl Inputs {
                         keeps_late_rows: false,
                     };
                     let most_lines = self.options.batch_rows.map_or(u64::MAX, |rows| rows as u64);
-                    live.push(Live { judge, tap, _taps: self.options.taps.clone(), most_lines, mark: None });
+                    let (mark, waiting) = Default::default();
+                    live.push(Live { judge, tap, _taps: self.options.taps.clone(), most_lines, mark, waiting });
                 }
             }
         }

@@ -65,7 +65,7 @@ pub use numbers::DecimalMark;
 pub use options::{Idle, ReadOptions, Unnamed};
 pub use output::{Grid, GridStyle, JsonLines, Table};
 pub use peers::Peers;
-pub use resume::{check_files, resume};
+pub use resume::{check_files, has_waiting_rows, resume};
 pub use schema::infer_schema;
 pub use sinks::{Allowed, Delivery, Refusal, Row, RowPlace, Sink, address_fields, sink_for};
 pub use source::SourceSpec;

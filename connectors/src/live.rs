@@ -8,6 +8,7 @@
 //!
 //! Several threads parse one source. They then take turns at its clock, so lateness is judged row by row, in order.
 
+mod ahead;
 mod clock;
 pub(crate) mod entry;
 mod inbox;
@@ -15,6 +16,7 @@ mod journal;
 mod judge;
 mod tap;
 mod taps;
+mod waiting;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -24,6 +26,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use epl_compiler::plan::StreamId;
 use epl_compiler::time::Micros;
 
+use self::ahead::RowsAhead;
 pub(crate) use self::clock::Clock;
 pub use self::inbox::{Inbox, Lane, POLL, Source, Verdict};
 pub(crate) use self::judge::Judge;
@@ -32,6 +35,7 @@ pub(crate) use self::tap::Tap;
 pub use self::tap::wall_clock;
 use self::tap::{Item, Taken};
 pub use self::taps::{Status, Taps};
+pub(crate) use self::waiting::Waiting;
 use crate::Error;
 use crate::bookmark::{Bookmark, LiveMark, PipeMark, Reached};
 use crate::chunker::Chunk;
@@ -39,7 +43,7 @@ use crate::decode::Decoded;
 
 /// What a live source yields. The last is `End`, unless it is stopped or one of its threads panics.
 pub enum Round {
-    /// The next rows, the watermark that holds after them, and how far the source has been read with them.
+    /// The next rows, the watermark that holds after them, and what to [add](Bookmark::advance) to its bookmark.
     Rows(Decoded, Micros, Box<Bookmark>),
     /// The source has ended, or has failed.
     End(Result<(), Error>),
@@ -54,6 +58,8 @@ pub struct Live {
     pub(crate) most_lines: u64,
     /// Where it goes on from, if not from where the last run of this process stopped.
     pub(crate) mark: Option<LiveMark>,
+    /// What waits of the rows before that.
+    pub(crate) waiting: Waiting,
 }
 
 /// A live source that is being read.
@@ -88,8 +94,12 @@ impl Drop for Rounds {
     }
 }
 
-/// How far the source has been read. Whoever holds it is next to send its rows.
-type Baton = LiveMark;
+/// Whoever holds it is next to send its rows.
+struct Baton {
+    /// How far the source has been read.
+    mark: LiveMark,
+    rows_ahead: RowsAhead,
+}
 
 struct Shared {
     live: Live,
@@ -108,10 +118,15 @@ impl Live {
     }
 
     /// Goes on from `mark`, if that is its own. Returns whether it is.
-    pub(crate) fn go_on_from(&mut self, mark: &LiveMark) -> bool {
-        let is_own = self.tap.mark().journal == mark.journal;
-        self.mark = is_own.then(|| mark.clone()).or(self.mark.take());
-        is_own
+    pub(crate) fn go_on_from(&mut self, mark: &LiveMark, waiting: Option<&Waiting>) -> bool {
+        if self.owns(mark) {
+            (self.mark, self.waiting) = (Some(mark.clone()), waiting.cloned().unwrap_or_default());
+        }
+        self.owns(mark)
+    }
+
+    pub(crate) fn owns(&self, mark: &LiveMark) -> bool {
+        self.tap.mark().journal == mark.journal
     }
 
     pub(crate) fn go_on_from_pipe(&mut self, mark: &PipeMark) {
@@ -133,20 +148,21 @@ impl Live {
         self.mark.clone().unwrap_or_else(|| self.tap.mark())
     }
 
-    fn bookmark_at(&self, mark: LiveMark) -> Bookmark {
-        Bookmark { source: self.number(), name: self.name().clone(), reached: Reached::Live(mark.into()) }
+    fn bookmark_at(&self, mark: LiveMark, waiting: Waiting) -> Bookmark {
+        Bookmark { source: self.number(), name: self.name().clone(), reached: Reached::Live(mark.into(), waiting) }
     }
 
     /// How far it has been read before its first round.
     pub fn bookmark(&self) -> Bookmark {
-        self.bookmark_at(self.first_mark())
+        self.bookmark_at(self.first_mark(), self.waiting.clone())
     }
 
     /// Starts reading. `wake` is called after each round is sent.
-    pub fn start(self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
+    pub fn start(mut self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
         let ((sender, receiver), (first_turn, baton), mark) = (bounded(2), bounded(1), self.first_mark());
         self.tap.go_back_to(mark.clone(), wake.clone());
-        first_turn.send(mark).expect("the receiver is at hand");
+        let rows_ahead = RowsAhead::new(&std::mem::take(&mut self.waiting), &self.judge.plan.limits);
+        first_turn.send(Baton { mark, rows_ahead }).expect("the receiver is at hand");
         let shared = Arc::new(Shared { live: self, is_stopped: AtomicBool::new(false), turn: Mutex::new(baton) });
         for _ in 0..threads {
             let (shared, sender, wake) = (shared.clone(), sender.clone(), wake.clone());
@@ -186,14 +202,14 @@ impl Shared {
         let owed = items.last_mut().and_then(|last| Some((last.reply.take()?, verdict_of(last)?)));
         let parcel = parcel(items);
         let parsed = judge.parse(&parcel);
-        let mut mark = turn.recv().ok()?;
-        let decoded = judge.settle(&parcel, parsed, &mut mark.clock);
-        parcel.entries.iter().for_each(|entry| mark.totals.add(entry));
+        let mut baton = turn.recv().ok()?;
+        let ((decoded, waiting), mark) = (judge.settle(&parcel, parsed, &mut baton), &baton.mark);
         owed.into_iter().for_each(|(reply, verdict)| _ = reply.send(verdict(&decoded)));
         tap.note_read(mark.clone());
-        sender.send(Round::Rows(decoded, mark.clock.watermark, self.live.bookmark_at(mark.clone()).into())).ok()?;
+        let bookmark = self.live.bookmark_at(mark.clone(), waiting);
+        sender.send(Round::Rows(decoded, mark.clock.watermark, bookmark.into())).ok()?;
         // The thread that is next may have been stopped.
-        _ = pass_on.send(mark);
+        _ = pass_on.send(baton);
         Some(())
     }
 }

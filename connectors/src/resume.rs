@@ -22,6 +22,19 @@ pub fn resume(
     Ok(())
 }
 
+/// Whether all the rows that wait for the clock can be read again, with the positions that they had. See
+/// [`Files::waiting_rows`] and [`Live::waiting_rows`].
+pub fn has_waiting_rows((files, live): (&Files, &[Live]), bookmarks: &[Bookmark]) -> bool {
+    files.still_hold(bookmarks).into_iter().all(|Bookmark { source, reached, .. }| match reached {
+        Reached::File(mark) => mark.text.length == 0 || files.starting_with(mark.text).any(|copy| copy.0 == *source),
+        Reached::Pipe(mark) => mark.latest.is_none(),
+        Reached::BareLive(mark) => mark.totals.lines == 0,
+        Reached::Live(mark, waiting) => {
+            waiting.is_empty() || live.iter().any(|live| live.owns(mark) && live.number() == *source)
+        }
+    })
+}
+
 /// Fails as [`resume`] would because of a file, and changes nothing.
 pub fn check_files(files: &Files, bookmarks: &[Bookmark]) -> Result<(), Error> {
     let of_files = bookmarks.iter().filter(|bookmark| matches!(bookmark.reached, Reached::File(_)));
@@ -31,10 +44,12 @@ pub fn check_files(files: &Files, bookmarks: &[Bookmark]) -> Result<(), Error> {
 /// Has `live` go on from `bookmarks`, and gives the rows that have been read of each file.
 fn find_places((files, live): (&Files, &mut [Live]), bookmarks: &[Bookmark]) -> Result<BTreeMap<usize, RowSet>, Error> {
     let mut marks = BTreeMap::new();
-    for Bookmark { source, name, reached } in files.still_hold(bookmarks) {
+    for bookmark @ Bookmark { source, name, reached } in files.still_hold(bookmarks) {
         let fail = |cause: &str| Err(Error::new(name, cause));
         let is_given = files.names().chain(live.iter().map(Live::name)).any(|given| given == name);
         match reached {
+            // Every file starts with the text of an empty one, and nothing of that has been read.
+            Reached::File(mark) if mark.text.length == 0 => {}
             Reached::File(mark) => {
                 let is_finished = mark.rows.covers(0..mark.end_line, Micros::MAX);
                 let copies = files.starting_with(mark.text).filter(|copy| !marks.contains_key(&copy.0));
@@ -68,8 +83,9 @@ fn find_places((files, live): (&Files, &mut [Live]), bookmarks: &[Bookmark]) -> 
                 None if is_given && mark.text.length > 0 => return fail("it was a pipe when the checkpoint was taken"),
                 None => {}
             },
-            Reached::Live(mark) => {
-                if !live.iter_mut().any(|live| live.go_on_from(mark)) && is_given && mark.totals.lines > 0 {
+            Reached::Live(mark, _) | Reached::BareLive(mark) => {
+                let is_taken_up = live.iter_mut().any(|live| live.go_on_from(mark, bookmark.waiting()));
+                if !is_taken_up && is_given && mark.totals.lines > 0 {
                     return fail("it was a pipe, or was read with --follow, when the checkpoint was taken");
                 }
             }

@@ -54,10 +54,12 @@ impl SourceSpec {
         if self.is_stdin() { Path::new("/dev/stdin") } else { &self.path }
     }
 
-    /// Its size, if it is a regular file, as in `epl run < file`. Those under /proc say that they are empty, and are not.
+    /// Its size, if it is a regular file, as in `epl run < file`. The kernel's say that they are empty, and are not.
     pub(crate) fn size(&self) -> Option<u64> {
-        let metadata = self.openable_path().metadata().ok().filter(|metadata| metadata.is_file())?;
-        Some(metadata.len()).filter(|&size| size > 0)
+        let path = self.openable_path();
+        let is_kernels = || path.canonicalize().is_ok_and(|path| path.starts_with("/proc") || path.starts_with("/sys"));
+        let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
+        Some(metadata.len()).filter(|&size| size > 0 || !is_kernels())
     }
 }
 

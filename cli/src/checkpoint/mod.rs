@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use epl_connectors::{Bookmark, Files, Live, Peers};
+use epl_connectors::{BadRow, Bookmark, Files, Live, Peers};
 use serde::{Deserialize, Serialize};
 use timely_epl::time::{self, Micros};
 use timely_epl::{Plan, RestoreError, Resume, Seal, Snapshot, Until};
@@ -21,7 +21,7 @@ pub(crate) use self::folder::{Folder, lock_folder};
 pub(crate) use self::signals::{Hold, Signals};
 use crate::Console;
 use crate::cluster::Cluster;
-use crate::problems::SavedProblems;
+use crate::problems::{Problem, SavedProblems};
 use crate::punctuality::SavedPunctuality;
 use crate::runner::SavedIntake;
 use crate::session::require_known;
@@ -178,8 +178,13 @@ impl Checkpoint {
             let stop = time::format_time(ledger.latest_used);
             bail!("the checkpoint is of a run that passed over the events after {stop}, so --until cannot be later");
         }
-        let present = ledger.sources.iter().filter_map(Bookmark::wall_clock).max();
-        let (mut resume, changed) = fit(plan, snapshot.taken_at(present.unwrap_or(time::LIMIT)), reset)?;
+        let snapshot = match epl_connectors::has_waiting_rows((files, live), &ledger.sources) {
+            true => snapshot.to_be_refilled(),
+            false => {
+                snapshot.taken_at(ledger.sources.iter().filter_map(Bookmark::wall_clock).max().unwrap_or(time::LIMIT))
+            }
+        };
+        let (mut resume, changed) = fit(plan, snapshot, reset)?;
         files.changed_tables(&ledger.sources).into_iter().for_each(|table| resume.empty_table(table));
         let tables = resume.unfilled_tables();
         epl_connectors::resume((files, live), &ledger.sources, (&tables, resume.watermark()))?;
@@ -195,14 +200,38 @@ impl Checkpoint {
         rows.iter().for_each(|(&table, &rows)| ledger.intake.note_table(&plan.streams[table].name, rows));
         rows.retain(|&table, rows| *rows == 0 && live.iter().any(|live| live.feeds(table)));
         let empty_tables = rows.into_keys().map(|table| plan.streams[table].name.clone()).collect();
+        for problem in refill(&mut resume, until, (files, live))? {
+            ledger.problems.add_due_at(resume.watermark(), problem);
+        }
         Ok(((resume, ledger), Fitting { changed, empty_tables }))
     }
+}
+
+/// Gives the new queries the events that were waiting for the clock. Returns those that they cannot use.
+fn refill(resume: &mut Resume, until: Until, (files, live): (&Files, &[Live])) -> Result<Vec<Problem>> {
+    let (times, mut rejections, mut problems) = (resume.watermark()..=until.latest(), Vec::new(), Vec::new());
+    if !resume.needs_refill() {
+        return Ok(problems);
+    }
+    files.waiting_rows(&times, |events| rejections.extend(resume.refill(events)))?;
+    for source in live {
+        source.waiting_rows(&times, |decoded| {
+            for events in &decoded.events {
+                resume.fill_table(events);
+                rejections.extend(resume.refill(events));
+            }
+            let for_new = |row: BadRow| BadRow { cause: format!("the new queries miss it: {}", row.cause), ..row };
+            problems.extend(decoded.bad_rows.into_iter().map(for_new).map(Problem::of_row));
+        })?;
+    }
+    problems.extend(rejections.into_iter().map(|rejection| Problem::of_rejection(rejection, resume.plan())));
+    Ok(problems)
 }
 
 /// Tells where a run goes on from, and with which queries.
 pub(crate) fn say_resumed(resume: &Resume, events: u64, console: &Console) {
     console.say(format_args!("resuming from the checkpoint, after {}", count(events, "event", "events")));
-    let added = resume.added().iter().map(|name| format!("{name}: starts afresh, and sees only later events"));
+    let added = resume.added().iter().map(|name| format!("{name}: starts afresh, from the checkpoint's clock"));
     let removed = resume.removed().iter().map(|name| format!("{name}: is no longer run, so its state is dropped"));
     crate::summary::say_list(console, added.chain(removed).collect(), "queries that have come or gone");
 }

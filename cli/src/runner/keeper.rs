@@ -36,7 +36,7 @@ pub(super) struct Receipt {
 pub(super) enum Portion {
     /// A chunk of the files.
     Chunk(usize),
-    /// All of a live source up to here.
+    /// A round of a live source.
     Live(Bookmark),
 }
 
@@ -169,9 +169,10 @@ impl Keeper {
             self.intake.absorb(receipt.intake);
             match receipt.portion {
                 Portion::Chunk(chunk) => self.is_loaded[chunk] = true,
-                Portion::Live(bookmark) => _ = self.live.insert(bookmark.source, bookmark),
+                Portion::Live(round) => self.live.get_mut(&round.source).expect("each has a bookmark").advance(round),
             }
         }
+        self.live.values_mut().for_each(|bookmark| bookmark.forget_before(snapshot.watermark()));
         let (files, is_loaded, live) = (self.files.clone(), self.is_loaded.clone(), self.live.clone());
         let (intake, latest_used, taps) = (self.intake.save(&self.plan), self.latest_used, self.taps.clone());
         let mut folder = self.folder.take().expect("one checkpoint is written at a time");

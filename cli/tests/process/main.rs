@@ -5,6 +5,7 @@ mod crashes;
 mod examples;
 mod following;
 mod guards;
+mod handover;
 mod job;
 mod limits;
 mod live_time;

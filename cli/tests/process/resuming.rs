@@ -172,13 +172,25 @@ fn lines_that_someone_else_has_added_to_an_output_are_kept_beside_it() {
 }
 
 #[test]
-fn a_file_may_have_had_only_its_header() {
-    let job = Job::empty();
-    job.write("job.epl", PAIR);
-    job.write("e.csv", "ts,id,n\n");
-    assert_exits(&job.run(RUN), 0, "");
-    append(&job, "e.csv", "1,a,1\n2,a,2\n");
-    assert_exits(&job.run(RUN), 0, "pair: 1 row");
+fn a_file_may_have_been_empty_or_had_only_its_header() {
+    let lines = "{\"ts\":1,\"id\":1,\"n\":1}\n{\"ts\":2,\"id\":1,\"n\":2}\n";
+    for (before, more) in [("ts,id,n\n", "1,a,1\n2,a,2\n"), ("", "ts,id,n\n1,a,1\n2,a,2\n"), ("", lines)] {
+        let job = Job::empty();
+        job.write("job.epl", PAIR);
+        job.write("e.csv", before);
+        (0..2).for_each(|_| assert_exits(&job.run(RUN), 0, "pair: 0 rows"));
+        append(&job, "e.csv", more);
+        assert_exits(&job.run(RUN), 0, "pair: 1 row");
+    }
+}
+
+#[test]
+fn an_empty_file_is_not_taken_for_the_start_of_another() {
+    let job = begun();
+    job.write("none.csv", "");
+    assert_exits(&job.run(&format!("{RUN} --input e=none.csv")), 0, "sum: 2 rows");
+    append(&job, "e.csv", "3,a,3\n");
+    assert_exits(&job.run(RUN), 0, "sum: 3 rows");
 }
 
 /// Writes `text` to a run's standard input, which stays open, and sends it a signal once it has so many rows.

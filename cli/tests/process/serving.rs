@@ -212,9 +212,28 @@ fn an_event_that_is_dated_far_ahead_does_not_keep_new_queries_waiting() {
     let mut rows = server.subscribe("?query=new");
     server.ok("POST /events", r#"{"n": 2}"#);
     assert_eq!(brief(rows.next().unwrap()), "new 2");
-    // This one would be handed the event that waits for `old`, without its `n`.
-    let answer = server.ok("PUT /programs/joined", "context P select sum(n) as n from s");
-    assert!(answer["warnings"].as_str().unwrap().contains("start only at 3000-01-01"), "{answer}");
+    // This one shares the queue in which the event waits for `old`.
+    assert_eq!(server.ok("PUT /programs/joined", "context P select sum(n) as n from s(id = 'y')")["warnings"], "");
+    let mut rows = server.subscribe("?query=joined");
+    server.ok("POST /events", r#"{"id": "y", "n": 3}"#);
+    assert_eq!(brief(rows.next().unwrap()), "joined 3");
+}
+
+#[test]
+fn rows_that_are_dated_ahead_are_refused_past_a_limit_that_outlasts_a_restart() {
+    let (job, options) = (Job::empty(), "--lateness 0 --idle 100ms --limit state=64MiB");
+    let ahead = json!({ "ts": "3000-01-01T00:00:00Z", "n": 1, "text": "x".repeat(100_000) }).to_string() + "\n";
+    let server = Server::start(&job, options);
+    server.ok("PUT /programs/all", "select n from s");
+    let (status, answer) = server.ask("POST /events", ahead.repeat(12));
+    assert_eq!((status, &answer["accepted"], &answer["rejected_count"]), (422, &json!(10), &json!(2)));
+    assert!(answer["rejected"][0]["cause"].as_str().unwrap().contains("in the future, and only 1 MiB"), "{answer}");
+    assert_eq!(server.stop(), Some(0));
+    let server = Server::start(&job, options);
+    let mut rows = server.subscribe("");
+    let answer = server.ask("POST /events", ahead + r#"{"n": 2}"#).1;
+    assert_eq!((&answer["accepted"], &answer["rejected"][0]["index"]), (&json!(1), &json!(0)));
+    assert_eq!(brief(rows.next().unwrap()), "all 2");
 }
 
 #[test]
@@ -279,10 +298,11 @@ fn posts_and_signals_are_answered_while_another_source_holds_the_clock() {
 #[test]
 fn the_run_is_rebuilt_unasked_once_a_new_rule_can_share_with_the_others() {
     let job = Job::empty();
-    let server = Server::start(&job, "--checkpoint-every 1h");
+    let server = Server::start(&job, "--checkpoint-every 1h --lateness 0");
     let rule = |n: u8| format!("CREATE QUERY r{n} SELECT a.n FROM s a, s b PATTERN a;b WHERE b.n = {n} WITHIN 100;");
     server.ok("PUT /programs/many", (1..10).map(rule).collect::<String>());
-    server.ok("POST /events", r#"{"n": 1}"#);
+    // The second takes the clock past the first, which the new rule thus misses.
+    (0..2).for_each(|_| _ = server.ok("POST /events", r#"{"n": 1}"#));
     server.ok("PUT /programs/one", rule(0));
     let checkpoints =
         || Vec::from_iter(job.path("saved/checkpoints").read_dir().unwrap().map(|file| file.unwrap().path()));

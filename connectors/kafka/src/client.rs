@@ -94,6 +94,12 @@ impl Cluster {
         list.and_then(|list| consumer.incremental_assign(&list)).map_err(plainly)
     }
 
+    /// Has `consumer` stop fetching a partition, or go on after the last message that it gave.
+    pub fn set_paused(&self, consumer: &BaseConsumer, partition: i32, is_paused: bool) -> io::Result<()> {
+        let list = self.list([(partition, Offset::Invalid)].into_iter());
+        list.and_then(|list| if is_paused { consumer.pause(&list) } else { consumer.resume(&list) }).map_err(plainly)
+    }
+
     fn list(&self, offsets: impl Iterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
         for (partition, offset) in offsets {

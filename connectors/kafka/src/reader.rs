@@ -1,6 +1,6 @@
 //! The committed messages of a topic. Each partition is a lane, whose position is its next offset.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 use std::thread;
@@ -74,6 +74,17 @@ impl TopicReader {
         })
     }
 
+    /// Pauses the partitions that are far ahead of the others in time, until those catch up.
+    fn keep_level(&self, consumer: &BaseConsumer, known: &Partitions, paused: &mut BTreeSet<i32>) -> io::Result<()> {
+        let ahead: BTreeSet<i32> =
+            lock(known).iter().filter(|(_, known)| known.0.is_ahead()).map(|one| *one.0).collect();
+        for partition in ahead.symmetric_difference(paused) {
+            self.cluster.set_paused(consumer, *partition, ahead.contains(partition))?;
+        }
+        *paused = ahead;
+        Ok(())
+    }
+
     fn watch(
         &self,
         consumer: &BaseConsumer,
@@ -137,8 +148,10 @@ impl Source for TopicReader {
         let goes_on = || failure.get().is_none() && !inbox.is_closed();
         thread::scope(|scope| {
             scope.spawn(|| self.watch(&consumer, inbox, &known, goes_on).map_err(|error| _ = failure.set(error)));
+            let mut paused = BTreeSet::new();
             while goes_on() {
-                read_some(&consumer, &known).unwrap_or_else(|error| _ = failure.set(error));
+                let read = read_some(&consumer, &known).and_then(|()| self.keep_level(&consumer, &known, &mut paused));
+                read.unwrap_or_else(|error| _ = failure.set(error));
             }
         });
         failure.into_inner().map_or(Ok(()), Err)

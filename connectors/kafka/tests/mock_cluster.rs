@@ -80,10 +80,16 @@ impl Bench {
     }
 
     fn publish(&self, partition: i32, messages: impl IntoIterator<Item = String>) {
+        self.publish_to("in", partition..partition + 1, messages);
+    }
+
+    fn publish_to(&self, topic: &str, partitions: std::ops::Range<i32>, messages: impl IntoIterator<Item = String>) {
         let producer: BaseProducer =
             ClientConfig::new().set("bootstrap.servers", self.cluster.bootstrap_servers()).create().unwrap();
         for message in messages {
-            producer.send(BaseRecord::<(), _>::to("in").partition(partition).payload(&message)).unwrap();
+            for partition in partitions.clone() {
+                producer.send(BaseRecord::<(), _>::to(topic).partition(partition).payload(&message)).unwrap();
+            }
         }
         producer.flush(Duration::from_secs(30)).unwrap();
     }
@@ -125,6 +131,20 @@ fn each_partition_has_its_own_watermark_and_its_offset_in_the_checkpoint() {
     bench.publish(1, numbered([6, 8]));
     let run = bench.start("in", ECHO, options, rows.clone());
     assert_eq!(rows.wait_for(3), [4, 5, 6]);
+    run.crash();
+}
+
+#[test]
+fn a_partition_that_is_far_ahead_loses_and_repeats_nothing_through_its_pause() {
+    let (bench, rows) = (Bench::new(), Numbers::default());
+    // With so many, each may lead by 1 to 2 MiB.
+    bench.cluster.create_topic("wide", 128, 1).unwrap();
+    let padded = |message: String| message.replace('}', &format!(",\"text\":\"{}\"}}", "x".repeat(10_000)));
+    bench.publish_to("wide", 0..1, numbered(0..400).map(padded));
+    let run = bench.start("wide", ECHO, "--idle off --lateness 0", rows.clone());
+    thread::sleep(Duration::from_millis(2000));
+    bench.publish_to("wide", 1..128, numbered([400]));
+    assert_eq!(rows.wait_for(399), Vec::from_iter(0..399));
     run.crash();
 }
 

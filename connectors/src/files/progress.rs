@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use epl_compiler::plan::StreamId;
 use epl_compiler::time::Micros;
@@ -145,6 +145,18 @@ impl Files {
                     return Err(file.source.error(format_args!("line {}: {}", bad.position.line(), bad.cause)));
                 }
                 decoded.events.iter().for_each(&mut take);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `take` the events that earlier runs have read and that end at one of `times`.
+    pub fn waiting_rows(&self, times: &RangeInclusive<Micros>, mut take: impl FnMut(&Events)) -> Result<(), Error> {
+        for (file, span) in self.schedule.iter().map(|(source, span)| (&self.files[source], span)) {
+            if span.greatest >= *times.start() && file.spent.touches(file.lines(span.place), *times.start()) {
+                let chunk = file.source.read(span.place).map_err(|error| file.source.error(error))?;
+                let waits = |line, end| times.contains(&end) && file.spent.covers(line..line + 1, end);
+                decode(&file.layout, &chunk, |row, end, _| waits(row.line, end)).events.iter().for_each(&mut take);
             }
         }
         Ok(())

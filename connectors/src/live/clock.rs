@@ -38,13 +38,17 @@ pub(super) struct Times {
     /// The furthest that a row is behind an earlier one.
     disorder: Micros,
     has_stamps: bool,
+    /// The latest end of all, whatever the wall clock says.
+    pub furthest: Micros,
 }
 
 impl Times {
-    pub const NONE: Self = Self { earliest: Micros::MAX, latest: None, disorder: 0, has_stamps: false };
+    pub const NONE: Self =
+        Self { earliest: Micros::MAX, latest: None, disorder: 0, has_stamps: false, furthest: Micros::MIN };
 
     #[inline]
     pub fn add(&mut self, end: Micros, is_stamped: bool, wall: Micros) {
+        self.furthest = self.furthest.max(end);
         if is_stamped {
             self.has_stamps = true;
             return;

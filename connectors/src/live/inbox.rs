@@ -125,6 +125,17 @@ impl Lane {
         self.tap.has_room()
     }
 
+    /// Whether it has given so much more than the source's slowest lane that it should give nothing for now, since its
+    /// events only wait in memory. Ask after each send. The other lanes must go on meanwhile.
+    pub fn is_ahead(&self) -> bool {
+        self.tap.is_ahead(&self.name)
+    }
+
+    /// For a lane with a thread of its own.
+    pub(crate) fn wait_while_ahead(&self) -> io::Result<()> {
+        self.tap.wait_while_ahead(&self.name)
+    }
+
     /// A lane that is never opened, and so only keeps a position.
     pub(crate) fn beside(&self, name: &str) -> Lane {
         Lane { tap: self.tap.clone(), name: name.into() }

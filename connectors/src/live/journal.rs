@@ -1,4 +1,4 @@
-//! The entries of one live source on disk, from the checkpoint before last onwards.
+//! The entries of one live source on disk, from the checkpoint before last onwards, and those whose rows still wait.
 //!
 //! A journal is a folder of segments, each named by the number of its first entry. A segment is [`HEADER`] and then
 //! records: a checksum of the rest, the lengths of an entry and of its text, and those two. A record that is not whole
@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use super::entry::Entry;
 const HEADER: &[u8] = b"EPLJOURNAL 1\n";
 const SEGMENT_BYTES: u64 = 4 << 20;
 const RECORD_HEAD: usize = 24;
+pub(super) const LOST: &str = "its journal lacks rows that the checkpoint needs";
 
 pub(super) struct Journal {
     folder: PathBuf,
@@ -102,11 +104,17 @@ impl Journal {
         Ok(())
     }
 
-    /// Removes the segments that have no entry from `first` on. One that cannot be removed does no harm.
-    pub fn trim(&mut self, first: u64) {
-        while self.segments.get(1).is_some_and(|&next| next <= first) {
-            self.segments.pop_front().into_iter().for_each(|old| _ = fs::remove_file(segment(&self.folder, old)));
-        }
+    /// Removes the segments that have no entry of the lists in `kept`, each of which is in order. One that cannot be
+    /// removed does no harm.
+    pub fn trim(&mut self, kept: &[&[Range<u64>]]) {
+        let mut ends = Vec::from_iter(self.segments.iter().copied().skip(1)).into_iter();
+        self.segments.retain(|&first| {
+            let Some(end) = ends.next() else { return true };
+            let overlaps = |ranges: &&[Range<u64>]| {
+                ranges.get(ranges.partition_point(|range| range.end <= first)).is_some_and(|range| range.start < end)
+            };
+            kept.iter().any(overlaps) || fs::remove_file(segment(&self.folder, first)).is_err()
+        });
     }
 }
 
@@ -157,7 +165,7 @@ mod tests {
         std::iter::from_fn(|| replay.next().transpose()).map(|record| Ok(record?.1[0])).collect()
     }
 
-    fn append(folder: &Path, numbers: std::ops::Range<u8>) -> Journal {
+    fn append(folder: &Path, numbers: Range<u8>) -> Journal {
         let (mut journal, entry) =
             (Journal::open(folder.into()).unwrap(), Entry { wall: 0, change: Change::Open("".into()) });
         numbers.for_each(|number| journal.append(number.into(), &entry, &[number]).unwrap());
@@ -183,8 +191,13 @@ mod tests {
     fn what_has_been_trimmed_is_missed_and_not_skipped() {
         let folder = tempfile::tempdir().unwrap();
         append(folder.path(), 0..2);
-        append(folder.path(), 2..4).trim(3);
-        assert_eq!(texts(folder.path(), 2).unwrap(), [2, 3]);
-        assert!(texts(folder.path(), 1).unwrap_err().to_string().contains("damaged"));
+        append(folder.path(), 2..4);
+        let mut journal = append(folder.path(), 4..6);
+        journal.trim(&[&[1..2, 5..u64::MAX]]);
+        assert_eq!(texts(folder.path(), 4).unwrap(), [4, 5]);
+        assert_eq!(journal.replay(1).next().unwrap().unwrap().1, [1]);
+        for first in 1..4 {
+            assert!(texts(folder.path(), first).unwrap_err().to_string().contains("damaged"));
+        }
     }
 }

@@ -1,20 +1,27 @@
-//! Parses the entries of a round, and judges row by row which are late.
+//! Parses the entries of a round, and judges row by row which are late or too far ahead.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use epl_compiler::plan::{LATE_STREAM, LINEAGE, StreamId};
-use epl_compiler::time::{Micros, format_duration, to_millis};
+use epl_compiler::time::{self, Micros, format_duration, to_millis};
 use epl_compiler::{Plan, Value};
 use timely_epl::Events;
 use timely_epl::data::{Batch, Column};
 
-use super::clock::{Clock, Times};
-use super::entry::Entry;
+use super::Baton;
+use super::ahead::FAR;
+use super::clock::Times;
+use super::entry::{Change, Entry};
+use super::tap::ENTRY_BYTES;
+use super::waiting::{RowAhead, Stretch, Waiting};
 use crate::chunker::Chunk;
 use crate::decode::{BadRow, Decoded, bad_row, decode_stamped};
 use crate::format::Record;
 use crate::layout::Layout;
+use crate::sort::end_of;
 
 /// All that a plan has a say in.
 pub(crate) struct Judge {
@@ -30,6 +37,19 @@ pub(crate) struct Judge {
 pub(super) struct Parcel {
     pub entries: Vec<Entry>,
     pub chunk: Chunk,
+}
+
+impl Parcel {
+    /// Rows that have been copied out of their entries. Each arrives at its time, should a plan find none in it.
+    pub fn of_copies(rows: &[Arc<RowAhead>]) -> Self {
+        let entry = |row: &Arc<RowAhead>| {
+            let (lane, lines) = (String::new(), row.line..row.line + 1);
+            Entry { wall: row.end, change: Change::Rows { lane, lines, first_stamp: row.end, position: None } }
+        };
+        let text = rows.iter().flat_map(|row| [&row.text[..], b"\r\n"]).collect::<Vec<_>>().concat();
+        let chunk = Chunk { lines: rows.iter().map(|row| row.line).collect(), ..Chunk::of_rows(text, 0) };
+        Self { entries: rows.iter().map(entry).collect(), chunk }
+    }
 }
 
 struct LateRow {
@@ -78,42 +98,75 @@ impl Judge {
         (decoded, times)
     }
 
-    /// Moves `clock` past a parcel that has been parsed, and takes out its late rows.
+    /// Moves `baton` past a parcel that has been parsed, and takes out the rows that are late or too far ahead. Also
+    /// says where the others are to be found while they wait.
     pub(super) fn settle(
         &self,
         parcel: &Parcel,
-        (decoded, times): (Decoded, Vec<Times>),
-        clock: &mut Clock,
-    ) -> Decoded {
-        // For each entry that may have late rows, the clock before it.
+        (mut decoded, times): (Decoded, Vec<Times>),
+        Baton { mark, rows_ahead }: &mut Baton,
+    ) -> (Decoded, Waiting) {
+        let (first, clock, mut latest) = (mark.totals.entries, &mut mark.clock, Micros::MIN);
+        // For each entry that may have rows to refuse, the clock before it.
         let mut doubtful = Vec::new();
         for (entry, times) in parcel.entries.iter().zip(times) {
-            let may_refuse = clock.may_refuse(entry, times, self.lateness);
+            let may_refuse = clock.may_refuse(entry, times, self.lateness) || times.furthest > entry.wall + FAR;
             doubtful.push(may_refuse.then(|| (clock.clone(), clock.ceiling(entry), Times::NONE)));
             clock.pass(entry, times, self.lateness);
+            mark.totals.add(entry);
+            latest = latest.max(times.furthest.min(entry.wall + FAR));
         }
-        if doubtful.iter().all(Option::is_none) {
-            return decoded;
-        }
-        let mut late: Vec<LateRow> = Vec::new();
-        let mut decoded = self.decode(parcel, |record, entry, (end, is_stamped), is_read| {
-            let Some((clock, ceiling, times)) = &mut doubtful[entry] else { return true };
-            times.add(end, is_stamped, parcel.entries[entry].wall);
-            let watermark = clock.within(*times, *ceiling, self.lateness);
-            if end < watermark {
-                let noticed = watermark.saturating_add(self.lateness);
-                let cause = match clock.is_idle && watermark == clock.watermark {
-                    true => format!(
-                        "it is late: {} behind the clock, which --idle moved on while the source was quiet",
-                        format_duration(watermark - end)
-                    ),
-                    false => format!("it is late: {} behind an earlier row", format_duration(noticed - end)),
-                };
-                let row = BadRow { lateness: Some(noticed - end), ..bad_row(&self.layout, record, cause) };
-                late.push(LateRow { row, stream: self.layout.stream_name(record), end, noticed, is_read });
+        let (mut left_out, mut ahead) = (Vec::new(), Vec::new());
+        if doubtful.iter().any(Option::is_some) {
+            let (mut late, mut refused) = (Vec::new(), Vec::new());
+            decoded = self.decode(parcel, |record, entry, (end, is_stamped), is_read| {
+                let Some((clock, ceiling, times)) = &mut doubtful[entry] else { return true };
+                let (line, wall) = (record.line, parcel.entries[entry].wall);
+                times.add(end, is_stamped, wall);
+                let watermark = clock.within(*times, *ceiling, self.lateness);
+                if end < watermark {
+                    let noticed = watermark.saturating_add(self.lateness);
+                    let cause = match clock.is_idle && watermark == clock.watermark {
+                        true => format!(
+                            "it is late: {} behind the clock, which --idle moved on while the source was quiet",
+                            format_duration(watermark - end)
+                        ),
+                        false => format!("it is late: {} behind an earlier row", format_duration(noticed - end)),
+                    };
+                    late.push(self.late_row(record, (end, noticed), is_read, cause));
+                    left_out.push((line, Some(noticed)));
+                    return false;
+                } else if end > wall + FAR {
+                    left_out.push((line, None));
+                    if !is_read {
+                        return true;
+                    } else if let Err(cause) = rows_ahead.admit(end, record.text, wall) {
+                        refused.push(bad_row(&self.layout, record, cause));
+                        return false;
+                    }
+                    ahead.push(Arc::new(RowAhead { line, end, text: record.text.into() }));
+                }
+                true
+            });
+            decoded.bad_rows.extend(refused);
+            if self.plan.input(LATE_STREAM).is_some() {
+                latest = late.iter().map(|late| late.noticed).fold(latest, Micros::max);
             }
-            end >= watermark
-        });
+            self.report_late(parcel, late, &mut decoded);
+        }
+        left_out.extend(decoded.bad_rows.iter().map(|row| (row.position.line(), None)));
+        left_out.sort_by_key(|row| row.0);
+        left_out.dedup_by_key(|row| row.0);
+        let bytes = parcel.chunk.bytes.len() + parcel.entries.len() * ENTRY_BYTES;
+        (decoded, Waiting::of_round(Stretch { entries: first..mark.totals.entries, bytes, latest, left_out }, ahead))
+    }
+
+    fn late_row(&self, record: &Record<'_>, (end, noticed): (Micros, Micros), is_read: bool, cause: String) -> LateRow {
+        let row = BadRow { lateness: Some(noticed - end), ..bad_row(&self.layout, record, cause) };
+        LateRow { row, stream: self.layout.stream_name(record), end, noticed, is_read }
+    }
+
+    fn report_late(&self, parcel: &Parcel, late: Vec<LateRow>, decoded: &mut Decoded) {
         if self.keeps_late_rows {
             let is_late = |line| late.binary_search_by_key(&line, |late| late.row.position.line()).is_ok();
             decoded.late = self.decode(parcel, |record, _, _, _| is_late(record.line)).events;
@@ -122,6 +175,38 @@ impl Judge {
         for late in late.into_iter().filter(|late| late.is_read) {
             self.plan.input(&late.stream).into_iter().for_each(|id| *decoded.counts.late.entry(id).or_default() += 1);
             decoded.bad_rows.push(late.row);
+        }
+    }
+
+    /// The events at `times` of a parcel that an earlier run has judged, whose verdicts stand. See [`Stretch`].
+    pub(super) fn read_again(
+        &self,
+        parcel: &Parcel,
+        left_out: &[(u64, Option<Micros>)],
+        times: &RangeInclusive<Micros>,
+    ) -> Decoded {
+        let verdict = |line| left_out.binary_search_by_key(&line, |row| row.0).ok().map(|at| left_out[at].1);
+        let mut late = Vec::new();
+        let mut decoded = self.decode(parcel, |record, _, (end, _), is_read| match verdict(record.line) {
+            None => times.contains(&end),
+            Some(noticed) => {
+                let noticed = noticed.filter(|noticed| times.contains(noticed));
+                late.extend(noticed.map(|noticed| self.late_row(record, (end, noticed), is_read, String::new())));
+                false
+            }
+        });
+        decoded.events.extend(self.plan.input(LATE_STREAM).map(|stream| self.late_events(stream, &late)));
+        decoded.bad_rows.retain(|row| verdict(row.position.line()).is_none());
+        if !decoded.bad_rows.is_empty() {
+            // Those that the clock has passed would have been of no use anyway.
+            let mut waiting = BTreeSet::new();
+            self.layout.reader.for_each(&parcel.chunk, None, |record| {
+                let own = Some(end_of(&self.layout, record)).filter(|&end| end > -time::LIMIT);
+                let has_line = |entry: &&Entry| entry.lines().is_some_and(|lines| lines.contains(&record.line));
+                let end = own.or_else(|| Some(parcel.entries.iter().find(has_line)?.stamp(record.line)));
+                waiting.extend(end.filter(|end| times.contains(end)).map(|_| record.line));
+            });
+            decoded.bad_rows.retain(|row| waiting.contains(&row.position.line()));
         }
         decoded
     }

@@ -9,6 +9,7 @@ mod taking;
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -19,7 +20,7 @@ use crossbeam_channel::Sender;
 use epl_compiler::panic_message;
 use epl_compiler::time::{self, Micros};
 
-use self::giving::Spell;
+use self::giving::{Lead, Spell};
 pub(super) use self::taking::Taken;
 use super::entry::{Entry, Totals};
 use super::inbox::{Inbox, Source, Verdict};
@@ -30,7 +31,7 @@ use crate::{Say, lock};
 /// A source waits while this much is unread.
 const MOST_BYTES: usize = 4 << 20;
 /// What an entry counts for, besides its text.
-const ENTRY_BYTES: usize = 256;
+pub(super) const ENTRY_BYTES: usize = 256;
 /// How long a failure waits behind entries that are not being read.
 const FAILURE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -64,14 +65,15 @@ struct State {
     replay: Option<Replay>,
     /// How far a run has read.
     read: LiveMark,
-    /// The number of entries in the last checkpoint.
-    saved: u64,
+    /// The entries that a run may need if it goes on from the last checkpoint.
+    kept: Vec<Range<u64>>,
     end: Option<Result<(), String>>,
     /// Whether its failure can no longer wait for its turn.
     is_overdue: bool,
     wake_run: Box<dyn Fn() + Send>,
     is_closed: bool,
     quiet: BTreeMap<String, Spell>,
+    leads: BTreeMap<String, Lead>,
     last_idle: Instant,
     reasons: BTreeMap<String, String>,
     reason_for_no_lane: String,
@@ -105,7 +107,7 @@ impl Tap {
     /// One that goes on from `mark`, with whatever the journal in `folder` has after that.
     pub(super) fn new(
         name: String,
-        (mark, folder): (LiveMark, Option<PathBuf>),
+        (mark, kept, folder): (LiveMark, Vec<Range<u64>>, Option<PathBuf>),
         idle: Option<Micros>,
         say: Say,
     ) -> io::Result<Self> {
@@ -122,13 +124,14 @@ impl Tap {
             queued_bytes: 0,
             taken: mark.totals.entries,
             replay: None,
-            saved: mark.totals.entries,
+            kept,
             read: mark,
             end: None,
             is_overdue: false,
             wake_run: Box::new(|| ()),
             is_closed: false,
             quiet: BTreeMap::new(),
+            leads: BTreeMap::new(),
             last_idle: Instant::now(),
             reasons: BTreeMap::new(),
             obstacle: None,

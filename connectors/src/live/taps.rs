@@ -1,6 +1,7 @@
 //! The live sources of a process, which outlive its runs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fmt, fs, io};
@@ -66,22 +67,24 @@ fn identity(spec: &SourceSpec) -> String {
     format!("{}={}", spec.stream.as_deref().unwrap_or_default(), spec.name())
 }
 
-/// The mark of `specs[number]`. A pipe or a port may have changed its name, if it has kept its place among the inputs.
-fn find_mark((number, specs): (usize, &[SourceSpec]), bookmarks: &[Bookmark]) -> LiveMark {
+/// The mark of `specs[number]`, and the entries that its journal keeps. A pipe or a port may have changed its name, if it has kept its place among the inputs.
+fn find_mark((number, specs): (usize, &[SourceSpec]), bookmarks: &[Bookmark]) -> (LiveMark, Vec<Range<u64>>) {
     let (name, journal) = (specs[number].name(), xxh3_64(identity(&specs[number]).as_bytes()));
     let fit = |mark: &Bookmark| match &mark.reached {
         Reached::File(_) => None,
-        Reached::Live(live) if live.journal == journal => Some(2),
+        _ if mark.live().is_some_and(|live| live.journal == journal) => Some(2),
         _ if mark.source != number => None,
         _ if mark.name == name => Some(1),
         _ if specs.iter().any(|spec| spec.name() == mark.name) => None,
         _ => (Address::scheme_of(&mark.name) == Address::scheme_of(&name)).then_some(0),
     };
-    match bookmarks.iter().filter_map(|mark| Some((fit(mark)?, &mark.reached))).max_by_key(|found| found.0) {
-        Some((_, Reached::Live(mark))) => (**mark).clone(),
-        Some((_, Reached::Pipe(mark))) => LiveMark::of_pipe(mark, journal, 0),
+    let found = bookmarks.iter().filter_map(|mark| Some((fit(mark)?, mark))).max_by_key(|found| found.0);
+    let mark = match found.map(|found| &found.1.reached) {
+        Some(Reached::Live(mark, _) | Reached::BareLive(mark)) => (**mark).clone(),
+        Some(Reached::Pipe(mark)) => LiveMark::of_pipe(mark, journal, 0),
         _ => LiveMark { journal, ..LiveMark::default() },
-    }
+    };
+    (mark, found.map_or(std::iter::once(0..u64::MAX).collect(), |found| found.1.needed_entries()))
 }
 
 fn journal_name(journal: u64) -> String {
@@ -121,8 +124,8 @@ impl Taps {
     pub fn trim(&self, bookmarks: &[Bookmark]) {
         let registry = lock(&self.0);
         for bookmark in bookmarks {
-            if let (Some((_, tap)), Reached::Live(mark)) = (registry.open.get(&bookmark.source), &bookmark.reached) {
-                tap.note_saved(mark.totals.entries);
+            if let Some((_, tap)) = registry.open.get(&bookmark.source) {
+                tap.note_saved(bookmark.needed_entries());
             }
         }
     }
@@ -157,7 +160,7 @@ impl Taps {
                 _ => make(registry.say.is_some())?,
             },
         };
-        let mark = find_mark((number, specs), options.bookmarks.as_deref().unwrap_or_default());
+        let (mark, kept) = find_mark((number, specs), options.bookmarks.as_deref().unwrap_or_default());
         let folder = registry.journals.as_ref().map(|journals| journals.join(journal_name(mark.journal)));
         let idle = match options.idle {
             Idle::Usual => idles_unasked.then_some(USUAL_IDLE),
@@ -165,7 +168,7 @@ impl Taps {
             Idle::After(idle) => Some(idle),
         };
         let say = registry.say.clone().unwrap_or_else(|| Arc::new(|_| ()));
-        let tap = Arc::new(Tap::new(spec.name(), (mark, folder), idle, say)?);
+        let tap = Arc::new(Tap::new(spec.name(), (mark, kept, folder), idle, say)?);
         tap.start(source);
         registry.open.insert(number, (identity(spec), tap.clone()));
         Ok(tap)
@@ -179,10 +182,8 @@ impl Taps {
             if used.iter().any(|used| folder.file_name() == **used) {
                 continue;
             }
-            let saved = bookmarks.iter().find_map(|bookmark| match &bookmark.reached {
-                Reached::Live(mark) if folder.file_name() == *journal_name(mark.journal) => Some((bookmark, mark)),
-                _ => None,
-            });
+            let mut marks = bookmarks.iter().filter_map(|bookmark| Some((bookmark, bookmark.live()?)));
+            let saved = marks.find(|saved| folder.file_name() == *journal_name(saved.1.journal));
             let (path, first) = (folder.path(), saved.map_or(0, |saved| saved.1.totals.entries));
             let remove = || {
                 let mut replay = Journal::open(path.clone())?.replay(first);

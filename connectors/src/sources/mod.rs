@@ -86,7 +86,9 @@ impl Started {
         let opening = match self.kind {
             Kind::Messages => None,
             // An empty log that is plainly JSON need not keep the other sources waiting for its first row.
-            Kind::Followed if is_json && spec.size().is_none() => self.tap.totals(|totals| totals.opening.clone()),
+            Kind::Followed if is_json && spec.size().unwrap_or(0) == 0 => {
+                self.tap.totals(|totals| totals.opening.clone())
+            }
             _ => self.tap.wait_for_opening().map_err(fail)?,
         };
         let mut source = SourceInfo::live(number, spec);

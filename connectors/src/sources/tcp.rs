@@ -9,7 +9,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use epl_compiler::Limit;
-use epl_compiler::time::Micros;
 use memchr::{memchr, memrchr};
 use mio::unix::SourceFd;
 
@@ -21,8 +20,6 @@ use crate::{Address, Inbox, Lane, POLL, Source, lock};
 
 /// Further senders wait to be accepted.
 const MOST_CONNECTIONS: usize = 1000;
-/// A sender that is ahead of another waits once between one and two times this much of its text waits in memory.
-const LEAD_BYTES: usize = 32 << 20;
 /// How long a sender that has knocked may take to say which `epl` it is.
 const GREETING_TIME: Duration = Duration::from_secs(5);
 
@@ -37,25 +34,6 @@ struct Port {
     inbox: Inbox,
     senders: Mutex<Senders>,
     longest_row: usize,
-}
-
-/// Keeps one sender from running far ahead of one that is slow or gone.
-#[derive(Default)]
-struct Lead {
-    /// Where its lane stood, and how much it has sent since.
-    mark: Option<Micros>,
-    bytes: usize,
-}
-
-impl Lead {
-    fn add(&mut self, bytes: usize, lane: &Lane) -> io::Result<()> {
-        self.bytes += bytes;
-        if self.bytes >= LEAD_BYTES {
-            let reached = lane.tap.wait_for_clock(self.mark.unwrap_or(Micros::MIN), lane.name())?;
-            *self = Self { mark: Some(reached), bytes: 0 };
-        }
-        Ok(())
-    }
 }
 
 impl Listener {
@@ -134,7 +112,6 @@ impl Port {
         /// How much of a line that is too long is kept, to be rejected in its place.
         const EXCERPT: usize = 80;
         let (mut buffer, mut rest, mut is_skipping, mut is_first) = (vec![0; CHUNK_BYTES], Vec::new(), false, true);
-        let mut lead = Lead::default();
         loop {
             let mut bytes = match socket.read(&mut buffer) {
                 Ok(count @ 1..) => &buffer[..count],
@@ -165,7 +142,7 @@ impl Port {
                 lane.send([&std::mem::take(&mut rest), lines].concat())?;
             }
             rest.extend_from_slice(half);
-            lead.add(bytes.len(), lane)?;
+            lane.wait_while_ahead()?;
         }
     }
 
@@ -183,7 +160,7 @@ impl Port {
         let Frame::Hello(hello) = Frame::read(&mut reader)? else { return Err(link::out_of_turn()) };
         lock(&self.senders).seat_epl(seat, &hello)?;
         has_greeted.set(true);
-        let (lane, mut lead) = (&seat.lane, Lead::default());
+        let lane = &seat.lane;
         loop {
             lane.sync()?;
             let last = lane.position().and_then(|position| serde_json::from_slice(&position).ok());
@@ -203,7 +180,7 @@ impl Port {
                         }
                         lane.put(rows, Some(serde_json::to_vec(&last)?))?;
                         drop(senders);
-                        lead.add(bytes, lane)?;
+                        lane.wait_while_ahead()?;
                         break lane.tap.wait_for_room()?;
                     }
                     Frame::Rows { .. } => {

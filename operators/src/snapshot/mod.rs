@@ -11,6 +11,7 @@
 mod events;
 mod labels;
 mod records;
+mod refill;
 mod resume;
 mod seal;
 mod sizes;
@@ -38,8 +39,17 @@ const SEAL: Seal = Seal { magic: *b"EPLSTATE", version: VERSION };
 pub struct Snapshot {
     pub(crate) labels: Arc<[Label]>,
     pub(crate) share: Share,
-    /// See [`Snapshot::taken_at`]. It is not stored.
-    present: Micros,
+    /// It is not stored.
+    start: Start,
+}
+
+/// Where the queries that are added begin.
+#[derive(Clone, Copy)]
+enum Start {
+    /// After the last event, or after this time if that is earlier. See [`Snapshot::taken_at`].
+    AfterEvents(Micros),
+    /// See [`Snapshot::to_be_refilled`].
+    AtWatermark,
 }
 
 /// What one operator on one worker adds to a snapshot, or what all of them do.
@@ -102,13 +112,20 @@ impl RestoreError {
 
 impl Snapshot {
     pub(crate) fn new(labels: Arc<[Label]>, share: Share) -> Self {
-        Self { labels, share, present: time::LIMIT }
+        Self { labels, share, start: Start::AfterEvents(time::LIMIT) }
     }
 
     /// Says what the wall clock read when its last event came. A query that is added then starts at that time at the
     /// latest, and does not wait for an event from a sender whose clock is fast.
     pub fn taken_at(self, present: Micros) -> Self {
-        Self { present, ..self }
+        Self { start: Start::AfterEvents(present), ..self }
+    }
+
+    /// Says that the input events that wait in it for the watermark can be read again, and will be given to
+    /// [`Resume::refill`]. A query that is added then starts at the watermark, which is just where one that is removed
+    /// stops.
+    pub fn to_be_refilled(self) -> Self {
+        Self { start: Start::AtWatermark, ..self }
     }
 
     /// An event that ends before this is late for a run that resumes from here.

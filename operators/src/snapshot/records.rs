@@ -60,7 +60,7 @@ pub(crate) struct SavedPane {
 type Listing = (SavedEvents, Vec<SavedPane>);
 
 /// The column that says which variant an event of a family's feed is for.
-fn variant_column(family: Option<&Family>, input: usize) -> Option<usize> {
+pub(super) fn variant_column(family: Option<&Family>, input: usize) -> Option<usize> {
     family?.join.tables[input].variant
 }
 
@@ -182,17 +182,38 @@ impl<'a> Loader<'a> {
         records.map(|record| postcard::from_bytes(&record.body).ok())
     }
 
+    /// The saved events of the feed `input` for one variant or for all, on all the workers, with any that refill it.
+    fn listings(
+        &self,
+        variant: Option<usize>,
+        part: fn(usize) -> Part,
+        input: usize,
+    ) -> Option<Vec<(Batch, Vec<SavedPane>)>> {
+        let (types, mut listings) = (self.feed(input).columns.iter().map(|expr| expr.ty), Vec::new());
+        for origin in self.fullest(variant, part, input) {
+            let Some((saved_input, columns)) = &origin.feeds[input] else { continue };
+            for listing in self.bodies::<Listing>(origin, part(*saved_input)) {
+                let (saved, panes) = listing?;
+                listings.push((saved.open(columns.iter().copied().zip(types.clone()))?, panes));
+            }
+        }
+        let first = self.plan().nodes_of(&self.node, variant.unwrap_or(0))[0];
+        let Some(refill) = self.resume.refilled(first, input).filter(|_| part(input) == Part::Queue(input)) else {
+            return Some(listings);
+        };
+        // An event that is in both must be made one before it is routed, since the saved one may lack its key.
+        let (mut all, overlaps) = (refill.clone(), !listings.is_empty());
+        listings.into_iter().for_each(|listing| all.append(listing.0));
+        Some(vec![(if overlaps { coalesce(&all.sorted()) } else { all }, Vec::new())])
+    }
+
     /// This worker's share of the saved events of the feed `input`, in order, and their panes.
     pub fn events(&self, part: fn(usize) -> Part, input: usize) -> Option<(Batch, Vec<SavedPane>)> {
         let (feed, family) = (self.feed(input), self.family());
         let variants = if variant_column(family, input).is_some() { self.variants() } else { vec![None] };
         let (mut all, mut all_panes) = (Batch::default(), Vec::new());
-        let origins = |variant| self.fullest(variant, part, input).iter().map(move |origin| (variant, origin));
-        for (variant, origin) in variants.into_iter().flat_map(origins) {
-            let Some((saved_input, columns)) = &origin.feeds[input] else { continue };
-            for listing in self.bodies::<Listing>(origin, part(*saved_input)) {
-                let (saved, panes) = listing?;
-                let mut events = saved.open(columns.iter().copied().zip(feed.columns.iter().map(|expr| expr.ty)))?;
+        for variant in variants {
+            for (mut events, panes) in self.listings(variant, part, input)? {
                 if let Some((family, variant)) = family.zip(variant) {
                     let repeat = |(ty, values): &(Type, Vec<Value>)| {
                         Column::from_values(*ty, std::iter::repeat_n(values[variant].clone(), events.ends.len()))
@@ -246,7 +267,8 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Statements that were in separate nodes may each have saved one event, with their own columns. This makes it one.
+/// Statements that were in separate nodes may each have saved one event, with their own columns, and a refill may
+/// have it too. This makes it one.
 fn coalesce(events: &Batch) -> Batch {
     let rows: Vec<u32> = (0..events.len() as u32).collect();
     let runs = || rows.chunk_by(|&a, &b| events.ends.get(a as usize) == events.ends.get(b as usize));

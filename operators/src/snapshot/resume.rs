@@ -9,7 +9,8 @@ use epl_compiler::plan::{Family, Field, Kernel, NodeId, StreamId};
 use epl_compiler::time::Micros;
 
 use super::labels::{FeedLabel, HolderLabel};
-use super::{Began, Label, Origin, Record, RestoreError, SavedClock, Snapshot, Unordered, labels};
+use super::refill::{Refills, refills};
+use super::{Began, Label, Origin, Record, RestoreError, SavedClock, Snapshot, Start, Unordered, labels};
 use crate::data::Batch;
 use crate::notice::Tally;
 use crate::stage::{Events, project};
@@ -17,7 +18,7 @@ use crate::stage::{Events, project};
 /// A [`Snapshot`] that has been fitted to a plan, ready for any number of workers to start from.
 ///
 /// A query is known by its name. One that the snapshot lacks sees only the events that are later than all that the
-/// saved run had been given. The state of one that the plan lacks is dropped.
+/// saved run had been given, unless that is [to be refilled](Snapshot::to_be_refilled). The state of one that the plan lacks is dropped.
 pub struct Resume {
     /// The plan as it was given.
     given: Arc<Plan>,
@@ -32,6 +33,7 @@ pub struct Resume {
     pub(crate) unordered: Vec<(Option<StreamId>, Batch)>,
     /// For each node that looks up in a table and has no saved rows, those that it has been given since.
     pub(crate) table_rows: BTreeMap<NodeId, Batch>,
+    pub(super) refills: Refills,
     records: Vec<Record>,
     /// The positions of each saved node's records.
     by_label: HashMap<usize, Vec<usize>>,
@@ -121,7 +123,7 @@ impl Resume {
     }
 
     fn fit(plan: &Arc<Plan>, snapshot: Snapshot, afresh: &[String]) -> Result<Self, RestoreError> {
-        let Snapshot { labels: saved, share, present } = snapshot;
+        let Snapshot { labels: saved, share, start } = snapshot;
         let unordered = share.unordered.iter().map(|events| open_unordered(plan, events));
         let unordered = unordered.collect::<Option<Vec<_>>>().ok_or(RestoreError::DAMAGED)?;
         let mut resume = Self::unfitted(plan, share.clock, share.records).ok_or(RestoreError::DAMAGED)?;
@@ -173,10 +175,16 @@ impl Resume {
         if !changed.is_empty() {
             return Err(RestoreError::Changed(changed.into_iter().collect()));
         }
-        // A new query may get waiting events through a node that it shares. It must not if they lack its columns.
-        let mut feeds = resume.origins.iter().flatten().flat_map(|origin| origin.feeds.iter().flatten());
-        let present = if feeds.any(|feed| feed.1.contains(&None)) { Micros::MAX } else { present };
-        resume.start = last_given.map(|last| watermark.max(last.min(present) + 1));
+        resume.start = match start {
+            // Until the watermark passes the first event, all of them wait, and a new query misses nothing.
+            Start::AtWatermark => seen.filter(|seen| seen.0 < watermark).map(|_| watermark),
+            Start::AfterEvents(present) => {
+                // A new query may get waiting events through a node that it shares. It must not if they lack its columns.
+                let mut feeds = resume.origins.iter().flatten().flat_map(|origin| origin.feeds.iter().flatten());
+                let present = if feeds.any(|feed| feed.1.contains(&None)) { Micros::MAX } else { present };
+                last_given.map(|last| watermark.max(last.min(present) + 1))
+            }
+        };
         resume.began.extend(fresh.into_iter().filter_map(|holder| Some((holder, resume.start?))));
         let gone = unclaimed.into_iter().filter(|((_, role), left)| role == "query" && !left.is_empty());
         (resume.removed, resume.unordered) = (gone.map(|gone| gone.0.0).collect(), unordered);
@@ -199,6 +207,9 @@ impl Resume {
             }
             resume.plan = Arc::new(apart);
         }
+        if let Start::AtWatermark = start {
+            resume.refills = refills(&resume.plan, &resume.origins);
+        }
         Ok(resume)
     }
 
@@ -216,6 +227,7 @@ impl Resume {
             counts: BTreeMap::new(),
             unordered: Vec::new(),
             table_rows: BTreeMap::new(),
+            refills: Refills::new(),
             records,
             by_label,
             start: None,
@@ -295,7 +307,7 @@ impl Resume {
         &self.added
     }
 
-    /// Those see no event that ends before this. There is no such time if the saved run had had no event.
+    /// Those see no event that ends before this. There is no such time if they miss none.
     pub fn start(&self) -> Option<Micros> {
         self.start
     }

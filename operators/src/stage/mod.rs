@@ -38,7 +38,7 @@ pub use self::matches::Matches;
 use self::node::Node;
 use self::priority::Priorities;
 pub(crate) use self::reorder::Reorder;
-pub(crate) use self::share::{project, share};
+pub(crate) use self::share::{pass_through, project, share};
 use crate::data::Batch;
 use crate::data::size::Size;
 use crate::kernel::BEGINNING;

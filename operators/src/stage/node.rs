@@ -131,7 +131,11 @@ impl Node {
             plan::Kernel::Reactor(reactor) => (self.id, Some(reactor.statements[largest].query)),
             _ => (plan.nodes_of(&self.id, largest)[0], None),
         };
-        let cause = format!("its state has grown past {}; {}", plan.limits.show(Limit::State), Limit::State.advice());
+        let mut cause =
+            format!("its state has grown past {}; {}", plan.limits.show(Limit::State), Limit::State.advice());
+        if self.queues.iter().map(|queue| queue.heap(usize::MAX)).sum::<usize>() > self.gauge.limit / 2 {
+            cause += "; it is mostly events that wait for the clock";
+        }
         Rejection { time, position: None, node: Some(node), query, cause }
     }
 

@@ -7,6 +7,7 @@ use epl_compiler::plan::{Feed, Route};
 use super::Worker;
 use super::scan::Scan;
 use crate::data::{Batch, Cells};
+use crate::notice::Rejection;
 
 /// The rows of `events` that belong to `worker`, in order. The events have the columns of the route's feed.
 pub(crate) fn share(route: &Route, events: &Batch, worker: Worker) -> Vec<u32> {
@@ -31,6 +32,14 @@ pub(crate) fn share(route: &Route, events: &Batch, worker: Worker) -> Vec<u32> {
         }
     });
     own
+}
+
+/// What `feed` keeps of the `events` of its stream, and those on which it fails.
+pub(crate) fn pass_through(events: &Batch, feed: &Feed) -> (Batch, Vec<Rejection>) {
+    let mut rejections = Vec::new();
+    let mut scan = Scan { events, node: feed.node, rejections: &mut rejections };
+    let rows = scan.filter(&feed.filter);
+    (scan.project(&feed.columns, rows.as_deref()), rejections)
 }
 
 /// `events` with `columns`, which cannot fail, in place of their own.

@@ -1,6 +1,7 @@
 //! The source's side of a tap: it makes entries, and waits when it is too far ahead.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -14,6 +15,17 @@ use crate::{POLL, Verdict, lock};
 
 /// A lane that goes for longer without a look was cut off or held up, as its senders may have been.
 const LONGEST_GAP: Micros = 2 * time::SECOND;
+/// How much text a source's lanes may give between two looks at their leads: all together, and each.
+const LEAD_BYTES: usize = 128 << 20;
+const LEAD_BYTES_OF_LANE: RangeInclusive<usize> = 1 << 20..=32 << 20;
+
+/// Keeps a lane from running far ahead of one that is slow or gone, while its events wait in memory.
+#[derive(Default)]
+pub(super) struct Lead {
+    /// Where the lane stood at the last look, and how much it has given since.
+    mark: Option<Micros>,
+    bytes: usize,
+}
 
 /// The times of the looks that have found a lane quiet.
 pub(super) struct Spell {
@@ -21,6 +33,21 @@ pub(super) struct Spell {
     /// Only this one counts, since the process may have been held up between the last look and its time.
     last_but_one: Micros,
     last: Micros,
+}
+
+impl State {
+    /// The slowest lane is never ahead, since the source's watermark is its own. So holding the others back cannot keep
+    /// the clock from moving.
+    fn is_ahead(&mut self, lane: &str) -> bool {
+        let share = LEAD_BYTES / self.made.open_lanes.len().max(1);
+        let (most, clock) = (share.clamp(*LEAD_BYTES_OF_LANE.start(), *LEAD_BYTES_OF_LANE.end()), &self.read.clock);
+        let Some(lead) = self.leads.get_mut(lane).filter(|lead| lead.bytes >= most) else { return false };
+        let is_ahead = lead.mark > Some(clock.watermark);
+        if !is_ahead {
+            *lead = Lead { mark: Some(clock.watermark_of(lane)), bytes: 0 };
+        }
+        is_ahead
+    }
 }
 
 impl Tap {
@@ -37,6 +64,11 @@ impl Tap {
         {
             state.quiet.remove(lane);
             state.reasons.remove(lane);
+        }
+        match &item.entry.change {
+            Change::Rows { lane, .. } => state.leads.entry(lane.clone()).or_default().bytes += item.text.len(),
+            Change::Close { lane, .. } => _ = state.leads.remove(lane),
+            _ => {}
         }
         state.made.add(&item.entry);
         state.queued_bytes += item.text.len() + ENTRY_BYTES;
@@ -85,13 +117,16 @@ impl Tap {
         state.check_open()
     }
 
-    /// Waits until the source's watermark has reached `time`, and gives that of `lane`.
-    pub fn wait_for_clock(&self, time: Micros, lane: &str) -> io::Result<Micros> {
+    pub fn is_ahead(&self, lane: &str) -> bool {
+        lock(&self.state).is_ahead(lane)
+    }
+
+    pub fn wait_while_ahead(&self, lane: &str) -> io::Result<()> {
         let mut state = lock(&self.state);
-        while state.read.clock.watermark < time && state.check_open().is_ok() {
+        while state.is_ahead(lane) && state.check_open().is_ok() {
             state = wait(&self.has_room, state);
         }
-        state.check_open().map(|()| state.read.clock.watermark_of(lane))
+        state.check_open()
     }
 
     /// However many lanes are quiet, one entry moves them all.

@@ -1,6 +1,7 @@
 //! The run's side of a tap: it takes entries, from memory or from the journal, and says how far it has got.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use super::{ENTRY_BYTES, Item, MOST_BYTES, State, Tap, wait};
 use crate::bookmark::LiveMark;
 use crate::chunker::CHUNK_BYTES;
 use crate::live::entry::Opening;
+use crate::live::journal::{LOST, Replay};
 use crate::{Status, lock};
 
 const OPENING_PATIENCE: Duration = Duration::from_secs(5);
@@ -40,7 +42,7 @@ impl State {
             self.queued_bytes -= item.as_ref().map_or(0, |item| item.text.len() + ENTRY_BYTES);
             return Ok(item);
         }
-        let lost = || io::Error::other("what it gave after the checkpoint is not in its journal");
+        let lost = || io::Error::other(LOST);
         let journal = self.journal.as_ref().filter(|_| self.taken < self.queue_start()).ok_or_else(lost)?;
         let (entry, text) = self.replay.get_or_insert_with(|| journal.replay(self.taken)).next()?.ok_or_else(lost)?;
         Ok(Some(Item { entry, text, reply: None }))
@@ -130,11 +132,16 @@ impl Tap {
         self.has_news.notify_all();
     }
 
-    /// Notes that a checkpoint has `entries`. The one before it is kept, and so is all that it lacks.
-    pub(in crate::live) fn note_saved(&self, entries: u64) {
+    /// Reads the journal from the entry `first` on.
+    pub(in crate::live) fn replay(&self, first: u64) -> io::Result<Replay> {
+        lock(&self.state).journal.as_ref().map(|journal| journal.replay(first)).ok_or_else(|| io::Error::other(LOST))
+    }
+
+    /// Notes that there is a checkpoint with a use for `needed`. The one before it is kept, and so is what that needs.
+    pub(in crate::live) fn note_saved(&self, needed: Vec<Range<u64>>) {
         let state = &mut *lock(&self.state);
-        let earlier = std::mem::replace(&mut state.saved, entries);
-        state.journal.iter_mut().for_each(|journal| journal.trim(earlier.min(entries)));
+        let earlier = std::mem::replace(&mut state.kept, needed);
+        state.journal.iter_mut().for_each(|journal| journal.trim(&[&earlier, &state.kept]));
     }
 
     /// There is none once it has ended.

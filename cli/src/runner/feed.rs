@@ -12,6 +12,7 @@ use timely_epl::time::Micros;
 use timely_epl::{Events, Progress};
 
 use super::Intake;
+use super::governor::Governor;
 use super::keeper::{Portion, Receipt};
 use super::wiring::News;
 use crate::problems::Problem;
@@ -125,6 +126,7 @@ pub(super) struct Dealer {
     processes: usize,
     /// The latest time that the run uses.
     latest_used: Micros,
+    governor: Governor,
     state: Mutex<DealerState>,
 }
 
@@ -146,9 +148,10 @@ impl Dealer {
         workers: usize,
         (process, processes): (usize, usize),
         latest_used: Micros,
+        governor: Governor,
     ) -> Self {
         let state = Mutex::new(DealerState { next: process, ..DealerState::default() });
-        Self { chunks, width: ROUNDS_IN_FLIGHT * workers, processes, latest_used, state }
+        Self { chunks, width: ROUNDS_IN_FLIGHT * workers, processes, latest_used, governor, state }
     }
 
     /// Takes the next chunk, and moves `inlet` on to it. `latest_event` is that of the chunk just loaded.
@@ -189,6 +192,7 @@ impl Feed for ChunkFeed {
         }
         let decoded = self.dealer.chunks.load(chunk)?;
         let latest_event = decoded.counts.latest;
+        self.dealer.governor.note(latest_event);
         let at = Progress { watermark: self.dealer.chunks.least_time(chunk), round: chunk as u64 };
         self.inlet.send(decoded, at, Portion::Chunk(chunk), intake);
         self.claim = self.dealer.claim(latest_event, &mut self.inlet);
@@ -200,19 +204,19 @@ pub(super) struct LiveFeed {
     rounds: Rounds,
     inlet: Inlet,
     window: Window,
-    width: usize,
+    dealer: Arc<Dealer>,
     schedule: Schedule,
     timekeeper: Option<Arc<Timekeeper>>,
     wait_for: Option<Progress>,
-    /// The source is left once its watermark is past this.
-    latest_used: Micros,
+    /// That of the source. The inlet's is earlier while the governor holds it.
+    watermark: Micros,
 }
 
 impl LiveFeed {
     pub fn new(
         rounds: Rounds,
         inlet: Inlet,
-        dealer: &Dealer,
+        dealer: Arc<Dealer>,
         schedule: Schedule,
         timekeeper: Option<Arc<Timekeeper>>,
     ) -> Self {
@@ -220,12 +224,19 @@ impl LiveFeed {
             rounds,
             inlet,
             window: Window::default(),
-            width: dealer.width,
+            dealer,
             schedule,
             timekeeper,
             wait_for: None,
-            latest_used: dealer.latest_used,
+            watermark: Micros::MIN,
         }
+    }
+
+    /// The timestamp that follows the inlet's.
+    fn next_time(&self) -> Progress {
+        let (now, Dealer { governor, latest_used, .. }) = (self.time(), &*self.dealer);
+        let watermark = governor.allow(self.watermark.min(latest_used + 1));
+        Progress { watermark: watermark.max(now.watermark), round: now.round + 1 }
     }
 
     fn receive(&mut self, intake: &mut Intake) -> Result<Poll> {
@@ -237,11 +248,13 @@ impl LiveFeed {
                     .for_each(|keeper| keeper.arrive(watermark.max(decoded.counts.latest.unwrap_or(watermark))));
                 let events: usize = decoded.events.iter().map(|events| events.batch.len()).sum();
                 intake.add_live_types(&decoded);
+                self.dealer.governor.note(decoded.counts.latest);
                 self.inlet.send(decoded, now, Portion::Live(*bookmark), intake);
-                let next = Progress { watermark, round: now.round + 1 };
+                self.watermark = watermark;
+                let next = self.next_time();
                 self.inlet.advance_to(next);
                 self.wait_for = match self.schedule {
-                    Schedule::Arrival => self.window.open(next, 1, self.width),
+                    Schedule::Arrival => self.window.open(next, 1, self.dealer.width),
                     Schedule::Priority => self.window.open(next, events.max(SMALLEST_ROUND), EVENTS_IN_FLIGHT),
                 };
                 Ok(Poll::Sent)
@@ -265,8 +278,13 @@ impl Feed for LiveFeed {
         {
             timekeeper.forget_before(next.watermark);
         }
-        if self.inlet.events.time().watermark > self.latest_used {
+        let next = self.next_time();
+        if self.time().watermark > self.dealer.latest_used {
             Ok(Poll::Ended)
+        } else if next.watermark > self.time().watermark {
+            // The governor has let go, as it does for the events of another source.
+            self.inlet.advance_to(next);
+            Ok(Poll::Sent)
         } else if self.wait_for.is_some_and(|time| output.less_than(&time)) {
             self.rounds.check()?;
             Ok(Poll::Waiting)

@@ -5,6 +5,7 @@
 
 mod control;
 mod feed;
+mod governor;
 mod intake;
 mod keeper;
 mod observer;
@@ -27,6 +28,7 @@ use timely_epl::{Plan, Progress, Request, Resume, Tally, Until};
 use self::control::{Control, Winding};
 pub(crate) use self::feed::Chunks;
 use self::feed::{ChunkFeed, Dealer, Feed, Inlet, LiveFeed, Poll};
+use self::governor::Governor;
 pub(crate) use self::intake::{Intake, SavedIntake};
 pub(crate) use self::keeper::{Keeper, Outset};
 pub(crate) use self::observer::Observer;
@@ -142,8 +144,12 @@ impl Run {
     pub fn execute(mut self) -> Result<Outcome> {
         self.problems.observer = self.observer.clone();
         let share = self.cluster.as_ref().map_or((0, 1), |cluster| (cluster.index(), cluster.count()));
+        let governor = Governor::new(&self.plan, self.problems.console.clone());
+        governor.note(self.resume.as_ref().map(Resume::watermark));
+        governor.note(self.intake.counts.latest);
+        governor.note(self.chunks.count().checked_sub(1).map(|last| self.chunks.least_time(last)));
         let shared = Arc::new(Shared {
-            dealer: Arc::new(Dealer::new(self.chunks, self.workers, share, self.until.latest())),
+            dealer: Arc::new(Dealer::new(self.chunks, self.workers, share, self.until.latest(), governor)),
             workers: self.workers,
             cluster: self.cluster,
             intake: Mutex::new(self.intake),
@@ -253,7 +259,7 @@ impl Shared {
                     feeds.push(Box::new(LiveFeed::new(
                         rounds,
                         inlet,
-                        &self.dealer,
+                        self.dealer.clone(),
                         self.plan.schedule,
                         self.timekeeper.clone(),
                     )));

@@ -1,8 +1,11 @@
 //! The clock of live sources, and what their journals keep of it.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use crate::job::Job;
+use epl_cli::{Embedded, Status};
+use epl_connectors::{Inbox, Source};
+
+use crate::job::{Job, wait_until};
 use crate::service::{ECHO, Service, TIMEOUT, event, now, numbered, rest, send};
 
 const PORT: &str = "--input tcp://127.0.0.1:0";
@@ -50,6 +53,36 @@ fn a_sender_far_ahead_of_one_that_holds_the_clock_is_made_to_wait() {
     assert!(sent < 300, "{sent}");
     send(&silent, &numbered([9999]));
     run.wait_for("rows", || job.read("run.out").lines().count() as u64 + 1 >= sent);
+}
+
+/// Many lanes on one thread, as the partitions of a topic are. It fails unless just the busy one is told to wait.
+struct Partitions;
+
+impl Source for Partitions {
+    fn run(self: Box<Self>, inbox: Inbox) -> io::Result<()> {
+        let lanes = (0..128).map(|number| inbox.lane(&number.to_string())).collect::<io::Result<Vec<_>>>()?;
+        let mut sent = 0;
+        while !lanes[0].is_ahead() {
+            lanes[0].send((numbered([sent]) + &" ".repeat(1 << 18)).into())?;
+            sent += 1;
+            assert!(sent < 64, "it has sent 16 MiB");
+        }
+        for lane in &lanes[1..] {
+            assert!(lanes[0].is_ahead() && !lane.is_ahead());
+            lane.send(numbered([sent]).into())?;
+        }
+        wait_until("the others to catch up", || !lanes[0].is_ahead());
+        Ok(())
+    }
+}
+
+#[test]
+fn one_lane_of_many_is_told_when_it_is_ahead_and_when_it_no_longer_is() {
+    let job = Job::empty();
+    job.write("run.epl", ECHO);
+    let [program, rows] = ["run.epl", "rows"].map(|name| job.path(name).display().to_string());
+    let run = Embedded::new().source("topic", Partitions).messages(io::sink());
+    assert_eq!(run.run([&program, "--input", "topic", "--output", &rows, "--lateness", "0"]), Status::Success);
 }
 
 #[test]
@@ -106,6 +139,46 @@ fn a_fast_clock_makes_no_other_event_late() {
     run.expect([1]);
     send(&sender, &event(now(), "tick", 2));
     run.expect([1, 2]);
+}
+
+#[test]
+fn a_timer_goes_on_from_old_events_at_the_pace_of_the_wall_clock() {
+    for program in [
+        "select count(*) as n from s output snapshot every 100 msec",
+        "select 1 as n from pattern [every timer:interval(100 msec)]; select kind from s(n < 0)",
+        "CREATE TIMER t EVERY 100; CREATE QUERY q SELECT 1 AS n FROM t a, s k, t b PATTERN a;!k;b WITHIN 100",
+    ] {
+        let (job, began) = (Job::empty(), now());
+        let mut run = Service::start(&job, "run", program, "--input s=- --idle 100");
+        run.child.stdin.as_ref().unwrap().write_all(numbered([1]).as_bytes()).unwrap();
+        run.wait_to_say("the clock goes on from 2023-11-14T22:13:21Z at the wall clock's pace");
+        run.wait_for("ticks", || job.read("run.out").lines().count() >= 5);
+        drop(run.child.stdin.take());
+        run.exits(0);
+        assert!(job.read("run.out").lines().count() as u64 <= (now() - began) / 100 + 2, "{program}");
+    }
+}
+
+#[test]
+fn a_quiet_source_does_not_hold_the_old_events_of_another_to_that_pace() {
+    let job = Job::empty();
+    job.write("quiet.jsonl", numbered([0]));
+    let program = "select max(n) as n from s output snapshot every 60 sec";
+    let run = Service::start(&job, "run", program, &format!("{PORT} --input quiet.jsonl --follow --idle 500"));
+    run.wait_to_say("at the wall clock's pace");
+    let sender = run.connect();
+    send(&sender, &numbered([100, 200]));
+    run.expect([0, 100, 100]);
+}
+
+#[test]
+fn a_query_that_is_stopped_by_waiting_events_says_so() {
+    let job = Job::empty();
+    let mut run = Service::start(&job, "run", ECHO, "--input - --lateness 100day --limit state=1MiB --workers 1");
+    // It may stop before it has read them all.
+    _ = run.child.stdin.take().unwrap().write_all(numbered(0..100_000).as_bytes());
+    run.exits(1);
+    run.wait_to_say("it is mostly events that wait for the clock");
 }
 
 #[test]

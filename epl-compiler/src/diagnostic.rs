@@ -100,6 +100,11 @@ impl Diagnostic {
         self
     }
 
+    pub fn help_if_any(mut self, help: Option<String>) -> Self {
+        self.help.extend(help);
+        self
+    }
+
     /// Suggests the known name that is nearest to `name`, or lists the known names if they are few.
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();

@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 
 use super::catalog::{Catalog, follow};
-use super::{AggregateCall, Context, Shape};
+use super::{AggregateCall, Context, Shape, quoting_help};
 use crate::Limit;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::{Expr, ExprKind, Function};
@@ -109,6 +109,7 @@ impl Binder<'_> {
         if !self.charge(1, syntax.span) {
             return Expr::NULL;
         }
+        self.warn_of_null(syntax);
         self.scope.depth += 1;
         let expr = match &syntax.kind {
             _ if self.scope.depth > 2 * self.context.limit(Limit::Nesting) => self.too_deep(syntax.span),
@@ -133,7 +134,7 @@ impl Binder<'_> {
     }
 
     /// The body of a `CREATE FUNCTION` is SODSQL, whoever calls it.
-    fn is_esper(&self) -> bool {
+    pub fn is_esper(&self) -> bool {
         self.scope.esper.is_some() && self.scope.calls.is_empty()
     }
 
@@ -144,7 +145,7 @@ impl Binder<'_> {
         })
     }
 
-    fn stream_of(&self, alias: AliasId) -> Option<StreamId> {
+    pub fn stream_of(&self, alias: AliasId) -> Option<StreamId> {
         self.scope.esper.as_ref().map_or_else(|| Some(self.streams[alias]), |names| names.plan.aliases[alias].stream)
     }
 
@@ -204,11 +205,14 @@ impl Binder<'_> {
     }
 
     fn path(&mut self, path: &[Name], span: Span) -> Expr {
+        let quoted = self.double_quoted(path);
+        let of_quotes = || quoted.map(|name| quoting_help(&name.text));
         if let Some((function, arguments)) = self.scope.calls.last() {
             let parameters = &self.context.functions[*function].parameters;
             let Some(index) = parameters.iter().position(|parameter| parameter.text == path[0].text) else {
                 let error = Diagnostic::error(path[0].span, format!("unknown parameter `{}`", path[0].text));
-                return self.report(error.suggest(&path[0].text, parameters.iter().map(|name| name.text.as_str())));
+                let known = parameters.iter().map(|name| name.text.as_str());
+                return self.report(error.help_if_any(of_quotes()).suggest(&path[0].text, known));
             };
             let argument = Operand::new(arguments[index].clone(), span);
             return follow(self.copy(&argument).expr, &texts(&path[1..]));
@@ -216,14 +220,26 @@ impl Binder<'_> {
         let Some((alias, rest)) = self.alias_of(path) else {
             let error = Diagnostic::error(path[0].span, format!("unknown alias `{}`", path[0].text));
             let declared = self.aliases.iter().filter(|alias| alias.is_declared());
-            let mut error = error.suggest(&path[0].text, declared.map(|alias| alias.name.text.as_str()));
+            let mut error =
+                error.help_if_any(of_quotes()).suggest(&path[0].text, declared.map(|alias| alias.name.text.as_str()));
             if let ([name], Some(alias)) = (path, self.aliases.first()) {
                 let (name, alias) = (&name.text, &alias.name.text);
-                error = error.help(format!("a field is written `{alias}.{name}`, and text is written '{name}'"));
+                error = error.help(match quoted {
+                    Some(_) => format!("a field is written `{alias}.\"{name}\"`"),
+                    None => format!("a field is written `{alias}.{name}`, and text is written '{name}'"),
+                });
             }
             return self.report(error);
         };
-        self.read(alias, &texts(rest), rest.first().map_or(span, |first| first.span.to(span)))
+        let known = self.problems.len();
+        let expr = self.read(alias, &texts(rest), rest.first().map_or(span, |first| first.span.to(span)));
+        if let Some(name) = quoted {
+            self.problems[known..].iter_mut().for_each(|problem| *problem = problem.clone().help_if_any(of_quotes()));
+            if let Some((stream, column)) = self.undeclared_field(&expr) {
+                self.catalog.details[stream].quoted_fields.push((column, name.span));
+            }
+        }
+        expr
     }
 
     /// Reads `path` from an alias; an empty path is the whole event.
@@ -291,7 +307,8 @@ impl Binder<'_> {
             return operand.expr;
         }
         let error = Diagnostic::error(operand.span, format!("{user} needs {}", wanted.describe()));
-        self.report(error.label(format!("this is {}", operand.expr.ty.describe())))
+        let help = self.date_help(&operand.expr, wanted);
+        self.report(error.label(format!("this is {}", operand.expr.ty.describe())).help_if_any(help))
     }
 
     pub fn condition(&mut self, operand: Operand) -> Expr {
@@ -396,7 +413,8 @@ impl Binder<'_> {
             let message = format!("cannot compare {} with {}", left_type.describe(), right_type.describe());
             let error = Diagnostic::error(left.span, message).label(left_type.to_string());
             let help = "convert one side with cast(... AS type), or give the field its type in a CREATE STREAM";
-            return self.report(error.related(right.span, right_type.to_string()).help(help));
+            let of_dates = self.date_help(&left.expr, right_type).or_else(|| self.date_help(&right.expr, left_type));
+            return self.report(error.related(right.span, right_type.to_string()).help(help).help_if_any(of_dates));
         }
         // A whole constant beside a double becomes one, if that is exact, so that both sides have one type.
         let widen = |expr: Expr, other: Type| match expr.as_literal() {

@@ -33,6 +33,8 @@ pub(crate) struct Details {
     pub span: Span,
     /// For an input, where each field is declared or first used.
     pub field_spans: Vec<Span>,
+    /// For an undeclared input, each use of a field as a name in double quotes with no alias. It may be meant as text.
+    pub quoted_fields: Vec<(usize, Span)>,
     /// The fields after `DEDUPLICATE BY`; none for a bare `DEDUPLICATE`.
     pub deduplicate: Option<Vec<usize>>,
     pub writers: usize,

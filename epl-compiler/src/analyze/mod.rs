@@ -18,6 +18,7 @@ mod lookups;
 mod model;
 mod query;
 pub mod relax;
+mod slips;
 
 use std::collections::BTreeMap;
 
@@ -29,6 +30,7 @@ pub(crate) use catalog::Catalog;
 pub(crate) use esper::EsperQuery;
 pub(crate) use model::model;
 pub(crate) use query::{AggregateCall, Branch, Query};
+pub(crate) use slips::quoting_help;
 
 use crate::diagnostic::{Diagnostic, Source};
 use crate::syntax::Outlines;

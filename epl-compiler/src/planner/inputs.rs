@@ -1,10 +1,10 @@
 //! Narrows each input stream to the fields that are read, and checks that the data has them.
 
-use crate::Options;
-use crate::analyze::Catalog;
+use crate::analyze::{Catalog, quoting_help};
 use crate::diagnostic::{Diagnostic, Span, nearest_name};
 use crate::expr::{Expr, ExprKind};
 use crate::plan::{EVERY_FIELD, Plan, Stream};
+use crate::{Observed, Options};
 
 pub(super) fn keep_read_fields(plan: &mut Plan, catalog: &Catalog, options: &Options, problems: &mut Vec<Diagnostic>) {
     let Plan { streams, feeds, .. } = plan;
@@ -28,11 +28,34 @@ pub(super) fn keep_read_fields(plan: &mut Plan, catalog: &Catalog, options: &Opt
         let kept: Vec<usize> = (0..is_read.len()).filter(|&column| is_read[column]).collect();
         for_each_use(&mut |column| *column = kept.partition_point(|other| other < column));
 
-        for (&column, span) in kept.iter().filter_map(|c| Some((c, catalog.details[id].field_spans.get(*c)?))) {
-            problems.extend(missing_field(stream, column, *span, options));
+        let details = &catalog.details[id];
+        for (&column, span) in kept.iter().filter_map(|c| Some((c, details.field_spans.get(*c)?))) {
+            match details.quoted_fields.iter().find(|quoted| quoted.0 == column) {
+                Some(&(_, span)) => problems.extend(text_as_field(stream, column, span, options)),
+                None => problems.extend(missing_field(stream, column, *span, options)),
+            }
         }
         stream.fields = kept.iter().map(|&column| stream.fields[column].clone()).collect();
     }
+}
+
+/// A name in double quotes with no alias is more likely to be meant as text than to be a rare field.
+fn text_as_field(stream: &Stream, column: usize, span: Span, options: &Options) -> Option<Diagnostic> {
+    let (data, name) = (options.observed.get(&stream.name), &stream.fields[column].name);
+    let problem = match data {
+        Some(data) if data.types.contains_key(name) => return None,
+        Some(Observed { names: Some(names), .. }) => {
+            let error = Diagnostic::error(span, lacks(stream, name)).help(quoting_help(name));
+            error.suggest(name, names.iter().map(String::as_str))
+        }
+        _ => Diagnostic::warning(span, format!("this is the field `{name}`, and not text")).help(quoting_help(name)),
+    };
+    let may_be_absent = data.is_none_or(|data| !data.has_header);
+    Some(problem.help_if_any(may_be_absent.then(|| "if the field is meant, put its alias and a dot before it".into())))
+}
+
+fn lacks(stream: &Stream, field: &str) -> String {
+    format!("the data of `{}` has no field `{field}`", stream.name)
 }
 
 /// A field that no row has is a mistake if there is a header or a similar name. Otherwise it may just be rare.
@@ -43,7 +66,7 @@ fn missing_field(stream: &Stream, column: usize, span: Span, options: &Options) 
         .as_ref()
         .filter(|_| !data.types.contains_key(name) && name != EVERY_FIELD && !stream.fields[column].is_lineage)?;
     let unused = || names.iter().map(String::as_str).filter(|known| !data.types.contains_key(*known));
-    let message = format!("the data of `{}` has no field `{name}`", stream.name);
+    let message = lacks(stream, name);
     let problem = if data.has_header || nearest_name(name, unused()).is_some() {
         Diagnostic::error(span, message)
     } else {

@@ -201,13 +201,14 @@ impl Job {
     }
 }
 
-/// `--input *.csv` would make programs of all the files but the first.
+/// Refuses a file that is plainly no program. `--input *.csv` would make programs of all the files but the first.
 fn program(path: PathBuf) -> Result<PathBuf, &'static str> {
     let name = path.to_string_lossy().to_lowercase();
     match name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit_once('.') {
         Some((_, "csv" | "tsv" | "json" | "jsonl" | "ndjson" | "log")) => {
             Err("that is a file of events, and each of those needs its own --input")
         }
+        Some((_, crate::testing::EXTENSION)) => Err("that is a file of tests, which `epl test` runs"),
         _ => Ok(path),
     }
 }

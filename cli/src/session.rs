@@ -122,7 +122,17 @@ fn parse_until(text: &str, zone: &TimeZone) -> Result<Until, UsageError> {
             Ok(Until::Time(millis.saturating_mul(time::MILLISECOND).clamp(-time::LIMIT, time::LIMIT)))
         }
         (None, Err(_)) => time::parse_date_time(text.as_bytes(), zone).map(Until::Time).ok_or_else(|| {
-            "expected milliseconds, a date such as 2024-01-31T12:00:00, or a duration such as +5min".to_owned()
+            // A test file counts a duration from 1970, but most who type one here mean it to follow the last event.
+            match time::parse_duration(text).map(time::to_millis) {
+                Ok(millis) => format!(
+                    "write +{} for that long after the last event, or {millis} for that long after 1970, \
+                     from which the times of a test count",
+                    text.replace(char::is_whitespace, "")
+                ),
+                Err(_) => {
+                    "expected milliseconds, a date such as 2024-01-31T12:00:00, or a duration such as +5min".into()
+                }
+            }
         }),
     };
     until.map_err(|cause| UsageError(format!("--until {text}: {cause}")))

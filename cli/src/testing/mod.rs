@@ -24,7 +24,7 @@ pub(crate) const EXTENSION: &str = "epltest";
 
 #[derive(Args)]
 pub(crate) struct TestArgs {
-    /// Test files, or folders to look in for files called *.epltest
+    /// Test files, programs that have one beside them, or folders to look in for files called *.epltest
     #[arg(value_name = "PATH", default_value = ".")]
     paths: Vec<PathBuf>,
 
@@ -89,13 +89,29 @@ fn find_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
             _ => anyhow!("{error}"),
         })?;
         let path = entry.path().strip_prefix(".").unwrap_or(entry.path());
-        let is_test =
-            entry.depth() == 0 || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(EXTENSION));
-        if is_test && !entry.path().is_dir() && !files.iter().any(|known| known == path) {
-            files.push(path.to_owned());
+        let is_named = entry.depth() == 0;
+        if !entry.path().is_dir() && (is_named || has_extension(path, EXTENSION)) {
+            let file = tests_of(path)?;
+            files.extend((!files.contains(&file)).then_some(file));
         }
     }
     Ok(files)
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// The test file beside `path` if that is a program, or else `path` itself.
+fn tests_of(path: &Path) -> Result<PathBuf> {
+    if !has_extension(path, "epl") && !has_extension(path, "xml") {
+        return Ok(path.into());
+    }
+    let tests = path.with_extension(EXTENSION);
+    if !tests.exists() {
+        bail!("{} is a program; its tests belong in {}, which is not there", path.display(), tests.display());
+    }
+    Ok(tests)
 }
 
 fn run_file(path: &Path, args: &TestArgs, totals: &mut Totals, say: &mut dyn FnMut(String)) -> Result<()> {

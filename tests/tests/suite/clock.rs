@@ -42,6 +42,12 @@ fn the_clock_stops_at_the_last_event_or_at_until() {
 }
 
 #[test]
+fn a_duration_with_no_plus_is_refused_with_both_its_meanings() {
+    run(TIMEOUT, THREE_EVENTS, "--until 20min").exits(Status::Usage).says("write +20min for").says("or 1200000 for");
+    run(TIMEOUT, THREE_EVENTS, "--until noon").exits(Status::Usage).says("expected milliseconds, a date such as");
+}
+
+#[test]
 fn the_summary_says_what_is_pending_and_how_to_fire_it() {
     for (program, pending, cure, fired) in [
         (TIMEOUT, "2 timeouts", "--until +100ms", json!([1, 2, 3])),

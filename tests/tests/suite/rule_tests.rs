@@ -37,6 +37,17 @@ fn passes_whatever_the_form_of_the_file() {
 }
 
 #[test]
+fn a_program_stands_for_the_tests_beside_it() {
+    let sandbox = Sandbox::with(&[("r.epl", RULES), ("r.epltest", TEST), ("untested.epl", RULES)]);
+    for paths in ["@r.epl", "@r.epl @r.epltest @"] {
+        let stdout = sandbox.epl(&format!("test {paths}")).exits(Status::Success).stdout;
+        assert!(stdout.contains("1 test: 1 passed"), "{stdout}");
+    }
+    sandbox.epl("test @untested.epl").exits(Status::Failure).says("its tests belong in untested.epltest");
+    sandbox.epl("run @r.epltest").exits(Status::Usage).says("a file of tests, which `epl test` runs");
+}
+
+#[test]
 fn a_failure_shows_the_rows_that_differ_and_why() {
     test(
         &TEST.replace("\"n\": 3", "\"n\": 4"),

@@ -1,14 +1,15 @@
 //! Runs the `epl` command in process.
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use epl_cli::Status;
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::rows::parse_lines;
 
@@ -55,23 +56,11 @@ impl Finished {
     }
 }
 
-#[derive(Clone, Default)]
-struct Captured(Arc<Mutex<Vec<u8>>>);
-
-impl Captured {
-    fn text(&self) -> String {
-        String::from_utf8(self.0.lock().unwrap().clone()).expect("the command writes UTF-8")
-    }
-}
-
-impl Write for Captured {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// What `action` returns, and what it has written to the file that it is given.
+fn capture<T>(action: impl FnOnce(File) -> T) -> (T, String) {
+    let file = NamedTempFile::new().expect("a temporary file");
+    let result = action(file.reopen().expect("it is there"));
+    (result, io::read_to_string(file).expect("the command writes UTF-8"))
 }
 
 impl Sandbox {
@@ -94,9 +83,8 @@ impl Sandbox {
 
     /// Runs `epl` with the words of `line`.
     pub fn epl(&self, line: &str) -> Finished {
-        let stdout = Captured::default();
-        let finished = self.epl_into(line, stdout.clone());
-        Finished { stdout: stdout.text(), ..finished }
+        let (finished, stdout) = capture(|stdout| self.epl_into(line, stdout));
+        Finished { stdout, ..finished }
     }
 
     /// Runs `epl` with `input` on a pipe, which is a live source. In `line` and in messages it is called `PIPE`.
@@ -110,12 +98,14 @@ impl Sandbox {
 
     /// Runs `epl` with a standard output of the caller's.
     pub fn epl_into(&self, line: &str, stdout: impl Write + Send + 'static) -> Finished {
-        let (folder, stderr) = (format!("{}/", self.0.path().display()), Captured::default());
+        let folder = format!("{}/", self.0.path().display());
         let words: Vec<_> =
             ["epl"].into_iter().chain(line.split_whitespace()).map(|w| w.replace('@', &folder)).collect();
-        let ((sender, receiver), messages) = (mpsc::channel(), stderr.clone());
-        thread::spawn(move || sender.send(epl_cli::main(words, Box::new(stdout), Box::new(messages))));
-        let status = receiver.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("epl {line}: {error}"));
-        Finished { status, stdout: String::new(), stderr: stderr.text().replace(&folder, "") }
+        let (status, stderr) = capture(|stderr| {
+            let (sender, receiver) = mpsc::channel();
+            thread::spawn(move || sender.send(epl_cli::main(words, Box::new(stdout), Box::new(stderr))));
+            receiver.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("epl {line}: {error}"))
+        });
+        Finished { status, stdout: String::new(), stderr: stderr.replace(&folder, "") }
     }
 }

@@ -110,7 +110,11 @@ impl<'a> Investigation<'a> {
                 }
             }
             self.report.notes.extend(is_partial.then(|| format!("{alias} has too many events to count them all")));
-            if funnel.events == 0 && screening.is_input && !screening.is_negated {
+            if funnel.events == 0
+                && screening.is_input
+                && !screening.is_negated
+                && !self.recording.has_events_of(stream)
+            {
                 self.note(format!("`{stream}` had no events; a file is given to it with --input {stream}=FILE"));
             }
             self.report.aliases.push(funnel);

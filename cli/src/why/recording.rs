@@ -237,6 +237,11 @@ impl Recording {
         self.reels.iter().filter(move |reel| !reel.is_late && !is_table(reel))
     }
 
+    /// Whether the input has an event of `stream`, even one that is late or lies after `until`.
+    pub(super) fn has_events_of(&self, stream: &str) -> bool {
+        self.plan.input(stream).is_some_and(|stream| self.reels.iter().any(|reel| reel.stream == Some(stream)))
+    }
+
     /// Where the run's own clock has stopped.
     pub(super) fn last_time(&self) -> Micros {
         match self.until {

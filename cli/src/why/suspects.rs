@@ -5,10 +5,11 @@ use timely_epl::Until;
 use timely_epl::time::{DAY, HOUR, MILLISECOND, MINUTE, Micros, SECOND, format_duration};
 
 use super::attempt::{Attempt, Suspect};
-use super::findings::Misses;
+use super::findings::{Found, Misses};
 use super::investigation::{Investigation, Use};
 use super::recording::{Replay, Variation};
-use super::report::{Tested, moment};
+use super::report::{Kind, Tested, moment};
+use super::verdict::{PENDING, REMOTE};
 
 /// How often the clock is run on. In a cascade, what one timeout gives may start another.
 const MOST_TIMEOUTS: usize = 8;
@@ -44,8 +45,8 @@ impl<'a> Investigation<'a> {
     pub fn try_the_run_itself(&mut self) {
         let (recording, levels, same) = (self.recording, &self.subject.levels, Variation::default());
         // Under `output`, a row is not due when it is made.
-        let level =
-            if matches!(levels[levels.len() - 1].obstacle, Some(Obstacle::Output(_))) { 0 } else { levels.len() - 1 };
+        let has_output = matches!(levels[levels.len() - 1].obstacle, Some(Obstacle::Output(_)));
+        let level = if has_output { 0 } else { levels.len() - 1 };
         let (plain, mut pending) = (self.attempt(&levels[level]), self.pending_until[level]);
         let has_late_rows = recording.bad_rows.values().any(|row| row.lateness.is_some());
         let outset = self.subject.open_start.map(|within| recording.extent.0 - within);
@@ -67,6 +68,17 @@ impl<'a> Investigation<'a> {
         let mut misses = Misses::default();
         self.run_clock_on(Attempt { suspect: Some(Suspect::End), ..plain }, pending, Use::Settled, &mut misses);
         self.add_cause(misses);
+        // If the rows are only waiting for their time, a longer run is a better cure than to take `output` out.
+        let is_waiting = |found: &Found<'_>| found.cause.kind == Kind::Clock && found.distance < REMOTE;
+        if has_output && self.report.rows == 0 && self.causes.iter().any(is_waiting) {
+            for found in &mut self.causes {
+                found.distance = match found.cause.kind {
+                    Kind::Throttle => PENDING,
+                    _ if is_waiting(found) => 0.0,
+                    _ => found.distance,
+                };
+            }
+        }
     }
 
     /// Tries `attempt` with the clock run on to what is `pending`, until it has a miss.

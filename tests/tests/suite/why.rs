@@ -444,7 +444,9 @@ fn names_the_other_clauses_of_esper() {
     why("user from logins output every 9 events", LOGINS).blames(&["`output`"]);
     why("user from logins output every 3 events", LOGINS).says("without `output`, it has 4 rows");
     let periodic = "@name('q') select user from logins output last every 1 min";
-    cures((periodic, ""), LOGINS, "--until +30sec", (periodic, "--until +30sec"));
+    let Report(waiting) = cures((periodic, ""), LOGINS, "--until +30sec", (periodic, "--until +30sec"));
+    assert_eq!(waiting.lines().find(|line| line.contains("cure:")).map(str::trim), Some("cure: --until +30sec"));
+    why("rstream user from logins#length(9)", LOGINS).says("cure: take `rstream` out");
 }
 
 #[test]
@@ -491,6 +493,12 @@ fn says_when_a_stream_has_had_no_event() {
     )
     .blames(&[])
     .says("`others` had no events");
+}
+
+#[test]
+fn a_stream_whose_events_all_lie_after_until_is_not_said_to_lack_a_file() {
+    let report = why_with(RETRY, &LOGINS.replace("\n0,", "\n1000,"), "--until 5").says("--until has left out");
+    assert!(!report.0.contains("had no events"), "{}", report.0);
 }
 
 #[test]

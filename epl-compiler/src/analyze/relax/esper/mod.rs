@@ -78,11 +78,13 @@ pub(super) fn subject(statement: &Statement, setting: Setting<'_>) -> Subject {
     }
     let select = &mut relaxer.base.select;
     columns.extend((!select.group_by.is_empty()).then(|| (GROUP.into(), list(select.group_by.clone(), span))));
+    let selector = std::mem::replace(&mut select.selector, Selector::New);
     let holding = [
         (select.output.take().is_some(), "`output`"),
         (select.limit.take().is_some(), "`limit`"),
         (std::mem::take(&mut select.is_distinct), "`distinct`"),
-        (std::mem::replace(&mut select.selector, Selector::New) != Selector::New, "the stream selector"),
+        (selector == Selector::Old, "`rstream`"),
+        (selector == Selector::Both, "`irstream`"),
     ];
     let holding = holding.iter().filter(|clause| clause.0).map(|clause| clause.1).join(" or ");
     // A wildcard would read all the fields of the events that have been given a tag.

@@ -47,9 +47,10 @@ pub(crate) fn boolean(text: &[u8]) -> Option<bool> {
 
 /// Whether `text` is one of the ways to write that a number is missing.
 pub(crate) fn is_marker(text: &[u8]) -> bool {
-    ["", "-", "NA", "N/A", "#N/A", "NaN", "null", "None", "\\N"]
-        .iter()
-        .any(|marker| text.eq_ignore_ascii_case(marker.as_bytes()))
+    let markers = ["", "-", "NA", "N/A", "#N/A", "NaN", "null", "None", "\\N"];
+    // Most text is ruled out by its first byte.
+    matches!(text, [] | [b'-' | b'N' | b'n' | b'#' | b'\\', ..])
+        && markers.iter().any(|marker| text.eq_ignore_ascii_case(marker.as_bytes()))
 }
 
 impl<'a> Cell<'a> {
@@ -96,7 +97,10 @@ impl<'a> Cell<'a> {
                 double(self.bytes).map(|double| cells.push(double))
             }
             Cells::Text(cells) if self.is_json => self.text().ok().map(|text| cells.push(&text)),
-            Cells::Text(cells) => is_utf8.then(|| cells.push(self.bytes)),
+            Cells::Text(cells) if is_utf8 => {
+                cells.push(self.bytes);
+                Some(())
+            }
             _ => None,
         };
         pushed.is_some()

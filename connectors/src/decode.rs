@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use compact_str::CompactString;
 use epl_compiler::Value;
 use epl_compiler::plan::{END_TIME, Field, START_TIME, STREAM_NAME, StreamId};
-use epl_compiler::time::{Micros, to_millis};
+use epl_compiler::time::{self, Micros, to_millis};
 use timely_epl::Events;
 use timely_epl::data::{Batch, Column, Position};
 
 use crate::chunker::Chunk;
+use crate::format::csv::Grid;
 use crate::format::{Record, json};
 use crate::layout::{Layout, Origin, Target};
 use crate::times::Written;
@@ -179,6 +180,50 @@ fn whole_record(layout: &Layout, record: &Record<'_>) -> Result<Value, String> {
 pub(crate) fn bad_row(layout: &Layout, record: &Record<'_>, cause: String) -> BadRow {
     let text = String::from_utf8_lossy(record.text).into_owned();
     BadRow { position: Position::new(layout.source, record.line), cause, text, lateness: None }
+}
+
+/// What [`decode`] gives if it admits every row, but a column at a time. It gives up unless each line of the chunk is
+/// a good event of one stream.
+pub(crate) fn decode_columns(layout: &Layout, chunk: &Chunk) -> Option<Decoded> {
+    let (target, field) = layout.only_heading()?;
+    let (target, field) = (&layout.targets[target], &layout.time_fields[field]);
+    let is_plain = |(field, origin): &(Field, Origin)| match origin {
+        Origin::Slot(..) => !field.is_timestamp,
+        Origin::Nowhere => true,
+        Origin::Record | Origin::Position => false,
+    };
+    let stream = target.stream.filter(|_| target.fields.iter().all(is_plain))?;
+    let grid = layout.reader.grid(chunk)?;
+    let ends: Vec<Micros> = match grid.whole_numbers(field.slot) {
+        Some(numbers) => numbers.into_iter().map(|whole| Written::Number(whole, 0).micros(field.unit)).collect(),
+        None => {
+            let end = |cell| Some(Written::read(cell, &layout.calendar).ok()?.micros(field.unit));
+            grid.column(field.slot).map(end).collect::<Option<_>>()?
+        }
+    };
+    let (least, latest) = ends.iter().fold((0, Micros::MIN), |(low, high), &end| (end.min(low), end.max(high)));
+    if least < -time::LIMIT || latest > time::LIMIT {
+        return None;
+    }
+    let is_utf8 = str::from_utf8(&chunk.bytes).is_ok();
+    let columns = target.fields.iter().map(|field| column_of(&grid, field, is_utf8)).collect::<Option<_>>()?;
+    let lines = chunk.place.first_line..chunk.place.first_line + ends.len() as u64;
+    let counts = RowCounts { read: [(stream, ends.len() as u64)].into(), latest: Some(latest), ..RowCounts::default() };
+    let batch = Batch::new(ends, lines.map(|line| Position::new(layout.source, line)).collect(), columns);
+    Some(Decoded { events: vec![Events::new(Some(stream), batch)], counts, ..Decoded::default() })
+}
+
+fn column_of(grid: &Grid<'_>, (field, origin): &(Field, Origin), is_utf8: bool) -> Option<Column> {
+    let &Origin::Slot(slot, mark) = origin else {
+        return Some(Column::from_values(field.ty, std::iter::repeat_n(Value::Null, grid.rows())));
+    };
+    let mut column = Column::with_capacity(field.ty, grid.rows());
+    for cell in grid.column(slot) {
+        if !cell.push_plain(&mut column, mark, is_utf8) {
+            column.push(cell.convert(field, mark).ok()?);
+        }
+    }
+    Some(column)
 }
 
 /// `admit` is asked about each good row in turn, with its end and whether a query reads it.

@@ -13,7 +13,7 @@ use timely_epl::data::Position;
 
 use crate::bookmark::{Digester, RowSet};
 use crate::chunker::{Chunk, ChunkPlace};
-use crate::decode::{Decoded, decode};
+use crate::decode::{Decoded, decode, decode_columns};
 use crate::layout::{Layout, TIMELESS};
 use crate::sort::Span;
 use crate::source::{CHANGED, SourceInfo};
@@ -161,13 +161,13 @@ impl Files {
     /// Reads and parses one chunk.
     pub fn load(&self, chunk: usize) -> Result<Decoded, Error> {
         let (source, span) = self.schedule[chunk];
-        let (file, mut is_as_surveyed) = (&self.files[&source], true);
+        let file = &self.files[&source];
         let chunk = file.read_rest(&span).map_err(|error| file.source.error(error))?;
         self.meter.add(1);
-        let decoded = decode(&file.layout, &chunk, |_, end, _| {
-            is_as_surveyed &= end >= span.least;
-            true
-        });
+        let decoded =
+            decode_columns(&file.layout, &chunk).unwrap_or_else(|| decode(&file.layout, &chunk, |_, _, _| true));
+        let is_as_surveyed =
+            decoded.events.iter().all(|events| events.batch.end_times().iter().all(|&end| end >= span.least));
         if is_as_surveyed { Ok(decoded) } else { Err(file.source.error(CHANGED)) }
     }
 

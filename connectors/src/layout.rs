@@ -318,6 +318,11 @@ impl Layout {
         }
     }
 
+    /// The target and the time field of every row, if no other cell bears on a row's stream or times.
+    pub fn only_heading(&self) -> Option<(usize, usize)> {
+        self.only_time.filter(|_| self.start_slot.is_none()).map(|(field, _)| (self.default_stream.1, field))
+    }
+
     /// The last cell that [`Self::heading`] and the start of an event need.
     pub fn last_heading_slot(&self) -> Slot {
         self.time_fields

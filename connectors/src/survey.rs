@@ -104,6 +104,9 @@ impl Surveyor {
 
     /// Looks at the rows of `chunk` that have a time, but at no more than `most_rows` of them.
     pub fn survey(&self, chunk: &Chunk, mut most_rows: u64) -> Survey {
+        if let Some(survey) = (most_rows == u64::MAX).then(|| self.survey_columns(chunk)).flatten() {
+            return survey;
+        }
         let (layout, mut survey) = (&self.layout, self.empty());
         let has_stamps = self.stamps.iter().any(|stamps| !stamps.is_empty());
         let needs_cells = has_stamps
@@ -135,6 +138,19 @@ impl Surveyor {
             },
         );
         survey
+    }
+
+    /// The survey of a chunk that can be read a column at a time, and has no dates.
+    fn survey_columns(&self, chunk: &Chunk) -> Option<Survey> {
+        let (target, field) = self.layout.only_heading().filter(|&(target, _)| self.stamps[target].is_empty())?;
+        let (grid, mut survey) = (self.layout.reader.grid(chunk)?, self.empty());
+        survey.times[field].count_all(&grid.whole_numbers(self.layout.time_fields[field].slot)?);
+        let found = &mut survey.targets[target];
+        found.rows = grid.rows() as u64;
+        for (kinds, field) in found.kinds.iter_mut().zip(&self.watched[target]).filter(|_| !self.is_hasty) {
+            grid.column(field.slot).for_each(|cell| kinds.add(Kinds::of(cell, self.expects_commas)));
+        }
+        Some(survey)
     }
 
     #[inline(never)]

@@ -122,6 +122,18 @@ impl TimeCensus {
         }
     }
 
+    /// Counts numbers that are whole and not negative.
+    pub fn count_all(&mut self, numbers: &[i64]) {
+        let mut extremes = Extremes::default();
+        numbers.iter().for_each(|&number| extremes.add(Extremes(number, number)));
+        if digits(extremes.0) == digits(extremes.1) {
+            self.by_digits[digits(extremes.0)] += numbers.len() as u64;
+            self.numbers.add(extremes);
+        } else {
+            numbers.iter().for_each(|&number| self.count(Written::Number(number, 0)));
+        }
+    }
+
     pub fn add(&mut self, other: &TimeCensus) {
         self.by_digits.iter_mut().zip(other.by_digits).for_each(|(count, more)| *count += more);
         self.has_fractions |= other.has_fractions;

@@ -1,11 +1,14 @@
 //! CSV. Rows with escapes are read by `csv-core`; the others need only be cut at delimiters and quotes.
 
+mod grid;
+
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use memchr::{memchr, memchr_iter, memchr2, memchr3, memmem};
 use wide::u8x16;
 
+pub(crate) use self::grid::Grid;
 use super::{PADDING, Record, Slot, without_line_ending};
 use crate::chunker::Chunk;
 
@@ -153,6 +156,7 @@ struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    #[inline(always)]
     fn new(bytes: &'a [u8], delimiter: u8, start: usize) -> Self {
         let mut scanner = Self { bytes, delimiter, block: start, stops: 0, breaks: 0 };
         scanner.load();
@@ -235,9 +239,7 @@ impl Dialect {
         let (bytes, mut line, mut start) = (&chunk.bytes[..], chunk.place.first_line, 0);
         let (mut scanner, mut unquoter) = (Scanner::new(bytes, self.delimiter, 0), Unquoter::new(self.delimiter));
         let wanted = last_slot.map_or(width, |last| width.min(last + 1));
-        // Every byte that is trimmed must be looked for, or a cell would depend on what else its chunk holds.
-        let [space, carriage_return, tab] = PADDING.map(|byte| if byte == self.delimiter { b' ' } else { byte });
-        let has_spaces = memchr3(space, carriage_return, tab, bytes).is_some();
+        let has_spaces = self.may_be_padded(bytes);
         let mut cells = vec![0..0; wanted];
         let mut misfit;
         while start < bytes.len() {
@@ -294,6 +296,12 @@ impl Dialect {
             }
             (start, line) = (next, line + lines);
         }
+    }
+
+    /// Every byte that is trimmed must be looked for, or a cell would depend on what else its chunk holds.
+    fn may_be_padded(self, bytes: &[u8]) -> bool {
+        let [space, carriage_return, tab] = PADDING.map(|byte| if byte == self.delimiter { b' ' } else { byte });
+        memchr3(space, carriage_return, tab, bytes).is_some()
     }
 
     /// Spreadsheets save an empty row as delimiters alone.

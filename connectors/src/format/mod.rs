@@ -266,6 +266,12 @@ impl Reader {
         }
     }
 
+    /// The cells of `chunk`, if it can be read a column at a time.
+    pub fn grid<'a>(&self, chunk: &'a Chunk) -> Option<csv::Grid<'a>> {
+        let Reader::Table(Table { names, shape: Shape::Csv(dialect) }) = self else { return None };
+        csv::Grid::new(chunk, *dialect, names.len())
+    }
+
     /// Visits each record that is not blank. If `last_slot` is given, later cells may be left unread and unchecked.
     #[inline(always)]
     pub fn for_each(&self, chunk: &Chunk, last_slot: Option<Slot>, mut visit: impl FnMut(&Record<'_>)) {

@@ -18,7 +18,7 @@ use super::entry::{Change, Entry};
 use super::tap::ENTRY_BYTES;
 use super::waiting::{RowAhead, Stretch, Waiting};
 use crate::chunker::Chunk;
-use crate::decode::{BadRow, Decoded, bad_row, decode_stamped};
+use crate::decode::{BadRow, Decoded, bad_row, decode_columns, decode_stamped};
 use crate::format::Record;
 use crate::layout::Layout;
 use crate::sort::end_of;
@@ -91,6 +91,15 @@ impl Judge {
     /// Most parcels have no late row, so each is parsed on that assumption before its turn comes.
     pub(super) fn parse(&self, parcel: &Parcel) -> (Decoded, Vec<Times>) {
         let mut times = vec![Times::NONE; parcel.entries.len()];
+        if let Some(decoded) = decode_columns(&self.layout, &parcel.chunk) {
+            let ends = decoded.events[0].batch.end_times();
+            let row = |line: u64| ends.len().min((line - parcel.chunk.place.first_line) as usize);
+            for (entry, times) in parcel.entries.iter().zip(&mut times) {
+                let own = entry.lines().map_or(&[][..], |lines| &ends[row(lines.start)..row(lines.end)]);
+                own.iter().for_each(|&end| times.add(end, false, entry.wall));
+            }
+            return (decoded, times);
+        }
         let decoded = self.decode(parcel, |_, entry, (end, is_stamped), _| {
             times[entry].add(end, is_stamped, parcel.entries[entry].wall);
             true

@@ -40,3 +40,31 @@ fn a_shuffled_file_gives_the_same_rows_and_lines_when_it_is_sorted_on_disk() {
     assert_eq!(in_memory.0.lines().count(), 99_994);
     assert!(outcome("-w 1 --memory 1MB") == in_memory && outcome("-w 3 --memory 2MB") == in_memory);
 }
+
+/// A blank line at its end makes a file be read a row at a time.
+#[test]
+fn a_regular_table_gives_by_columns_what_it_gives_by_rows() {
+    let (mut rng, select) = (Rng::with_seed(3), "CREATE QUERY q SELECT a.n, a.x, a.t, a.b FROM s a PATTERN a");
+    let declared = format!("CREATE STREAM s (ts BIGINT, n BIGINT, x DOUBLE, t STRING, b BOOLEAN) TIME ts; {select}");
+    let cells: [&[&str]; 4] = [
+        &["1", "-20", "007", "+3", "", " 4 ", "NA", "3.0", "word"],
+        &["1.5", "2", "-0.25", "1e3", "", "\t7", "null", "1 234.5", "inf"],
+        &["a", "k1234", "longer than sixteen bytes", "é", "", " b c ", "#", "-", "x,y"],
+        &["true", "FALSE", "1", "0", "", " true", "-", "yes", "2"],
+    ];
+    for _ in 0..60 {
+        // Most files are without the last choices, which make a row bad.
+        let (choices, ending, has_dates) = (rng.usize(4..=9), ["\n", "\r\n"][rng.usize(..2)], rng.u8(..4) == 0);
+        let row = |at: u32| {
+            let time = if has_dates { format!("2026-01-01T00:00:{at:02}Z") } else { (990 + at).to_string() };
+            cells.iter().fold(time, |row, cells| format!("{row},{}", cells[rng.usize(..choices)]))
+        };
+        let rows: Vec<String> = ["ts,n,x,t,b".into()].into_iter().chain((0..20).map(row)).collect();
+        let (text, program) = (rows.join(ending), if rng.bool() { select } else { &declared });
+        let outcome = |last: &str| {
+            let finished = run(program, text.clone() + last, "-w 1");
+            (finished.status, finished.stdout)
+        };
+        assert_eq!(outcome(["", ending][rng.usize(..2)]), outcome(&ending.repeat(2)), "{text}");
+    }
+}

@@ -68,6 +68,31 @@ impl Builder {
         Ok(())
     }
 
+    /// Adds rows a column at a time, which takes half as long. It adds none, and returns false, unless each has the fields
+    /// of the last row, and values that fit.
+    pub fn extend(&mut self, rows: &[impl Serialize], times: &[Micros], positions: &[Position]) -> bool {
+        let Some(count) = self.whole_after.filter(|&count| count == self.uses.len()) else { return false };
+        let fills = |(position, expected): (usize, &Expected)| match expected.how {
+            Use::Nothing => true,
+            Use::Column(column, ty) if expected.constant.is_some() => {
+                let mut only = Only { position, name: expected.constant, column: &mut self.columns[column], ty };
+                rows.iter().all(|row| visit(row, &mut only) == Ok(count))
+            }
+            _ => false,
+        };
+        let length = self.times.len() + rows.len();
+        let is_whole = !self.fields.is_empty()
+            && self.uses.iter().enumerate().all(fills)
+            && self.columns.iter().all(|column| column.len() == length);
+        if is_whole {
+            self.times.extend_from_slice(times);
+            self.positions.extend_from_slice(positions);
+        } else {
+            self.columns.iter_mut().for_each(|column| column.truncate(self.times.len()));
+        }
+        is_whole
+    }
+
     /// Makes up for the fields that a row lacks or has twice, or takes it out if it has failed.
     #[inline(never)]
     fn even_out(&mut self, fields: Result<usize, Error>) -> Result<(), Error> {
@@ -156,8 +181,30 @@ impl Visitor for Builder {
     }
 }
 
+/// Appends one field to its column, if a row has it where it is expected.
+struct Only<'a> {
+    position: usize,
+    name: Option<&'static str>,
+    column: &'a mut Column,
+    ty: Type,
+}
+
+impl Visitor for Only<'_> {
+    #[inline(always)]
+    fn field<V: Serialize + ?Sized>(&mut self, position: usize, name: Name<'_>, value: &V) -> Result<(), Error> {
+        if position == self.position && name.is(self.name) { give(value, Append(self.column, self.ty)) } else { Ok(()) }
+    }
+}
+
 /// Appends a value to a column that is to hold this type.
 struct Append<'a>(&'a mut Column, Type);
+
+impl Append<'_> {
+    #[inline(never)]
+    fn other_text(self, text: &str) -> Result<(), Error> {
+        self.value(text.into())
+    }
+}
 
 impl Sink for Append<'_> {
     type Ok = ();
@@ -183,7 +230,7 @@ impl Sink for Append<'_> {
 
     #[inline(always)]
     fn text(self, text: &str) -> Result<(), Error> {
-        let Cells::Text(cells) = self.0.cells_mut() else { return self.value(text.into()) };
+        let Cells::Text(cells) = self.0.cells_mut() else { return self.other_text(text) };
         cells.push(text.as_bytes());
         Ok(())
     }

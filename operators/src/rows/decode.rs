@@ -1,13 +1,15 @@
 //! The rows of a query, as values of the host's types.
 
 use std::any::type_name;
-use std::cell::Cell;
 
+use compact_str::CompactString;
 use epl_compiler::plan::{END_TIME, EVERY_FIELD, QueryId, START_TIME};
 use epl_compiler::time::{Micros, to_millis};
 use epl_compiler::{Plan, Type, Value};
-use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer, StrDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+use serde::de::value::{
+    MapAccessDeserializer, MapDeserializer, SeqAccessDeserializer, SeqDeserializer, StrDeserializer,
+};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
 use super::Error;
 use super::fit::converts;
@@ -91,26 +93,86 @@ impl Decoder {
     ) -> Result<R, Failure> {
         let every = self.every.map(&cell);
         let more = if let Some(Value::Map(entries)) = &every { &entries[..] } else { &[] };
-        let more = more.iter().filter(|entry| self.fields.iter().all(|field| field.0 != entry.0));
-        let known = self.fields.iter().filter_map(|(name, source)| {
-            let value = match *source {
-                Source::Start => to_millis(start).into(),
-                Source::End => to_millis(end).into(),
-                Source::Column(column) => cell(column),
-                Source::Entry(column) => cell(column).get(name)?.clone(),
-            };
-            Some((name.as_str(), Plain(value)))
-        });
-        let current = Cell::new(None);
-        let entries = known.chain(more.map(|(name, value)| (name.as_str(), Plain(value.clone()))));
-        let mut entries = entries.inspect(|entry| current.set(Some(entry.0)));
-        // Once the fields have run out, an error is not about the last of them.
-        let entries = std::iter::from_fn(|| entries.next().or_else(|| current.replace(None).and(None)));
+        let mut entries = Entries { fields: &self.fields, next: 0, more, times: (start, end), cell, current: None };
         let row = match self.is_tuple {
-            true => R::deserialize(SeqDeserializer::new(entries.map(|entry| entry.1))),
-            false => R::deserialize(MapDeserializer::new(entries)),
+            true => R::deserialize(SeqAccessDeserializer::new(&mut entries)),
+            false => R::deserialize(MapAccessDeserializer::new(&mut entries)),
         };
-        row.map_err(|error| Failure::new(&self.name, Some(end), current.get().into_iter().fold(error, Error::in_field)))
+        let name = entries.current.map(|current| current.0);
+        row.map_err(|error| Failure::new(&self.name, Some(end), name.into_iter().fold(error, Error::in_field)))
+    }
+}
+
+/// The fields of one row: those that are known in advance, and then any `more`.
+struct Entries<'a, F> {
+    fields: &'a [(String, Source)],
+    next: usize,
+    more: &'a [(CompactString, Value)],
+    times: (Micros, Micros),
+    cell: F,
+    /// The field that is being read. Once they have run out, an error is not about the last of them.
+    current: Option<(&'a str, Found<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+enum Found<'a> {
+    At(Source),
+    Entry(&'a Value),
+}
+
+impl<F: Fn(usize) -> Value> Entries<'_, F> {
+    #[inline(always)]
+    fn advance(&mut self) -> bool {
+        while let Some((name, source)) = self.fields.get(self.next) {
+            self.next += 1;
+            if !matches!(*source, Source::Entry(column) if (self.cell)(column).get(name).is_none()) {
+                self.current = Some((name, Found::At(*source)));
+                return true;
+            }
+        }
+        let is_new = |entry: &&(CompactString, Value)| self.fields.iter().all(|field| field.0 != entry.0);
+        self.current = std::iter::from_fn(|| self.more.split_off_first())
+            .find(is_new)
+            .map(|entry| (&*entry.0, Found::Entry(&entry.1)));
+        self.current.is_some()
+    }
+
+    #[inline(always)]
+    fn value(&self) -> Plain {
+        Plain(match self.current {
+            Some((_, Found::At(Source::Start))) => to_millis(self.times.0).into(),
+            Some((_, Found::At(Source::End))) => to_millis(self.times.1).into(),
+            Some((_, Found::At(Source::Column(column)))) => (self.cell)(column),
+            Some((name, Found::At(Source::Entry(column)))) => {
+                (self.cell)(column).get(name).cloned().unwrap_or_default()
+            }
+            Some((_, Found::Entry(value))) => value.clone(),
+            None => Value::Null,
+        })
+    }
+}
+
+impl<'de, F: Fn(usize) -> Value> MapAccess<'de> for Entries<'_, F> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
+        self.advance();
+        self.current.map(|(name, _)| seed.deserialize(StrDeserializer::new(name))).transpose()
+    }
+
+    #[inline]
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
+        seed.deserialize(self.value())
+    }
+}
+
+impl<'de, F: Fn(usize) -> Value> SeqAccess<'de> for Entries<'_, F> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<Option<V::Value>, Error> {
+        self.advance().then(|| seed.deserialize(self.value())).transpose()
     }
 }
 
@@ -157,7 +219,7 @@ impl<'de> Deserializer<'de> for Plain {
     }
 }
 
-fn entry((name, value): &(compact_str::CompactString, Value)) -> (&str, Plain) {
+fn entry((name, value): &(CompactString, Value)) -> (&str, Plain) {
     (name, Plain(value.clone()))
 }
 

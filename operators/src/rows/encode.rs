@@ -120,17 +120,17 @@ impl Router {
 
     /// The time of each row, or [`NO_TIME`]. `timestamp` is that of the rows whose stream has no time field.
     pub fn times(&mut self, rows: &[impl Serialize], timestamp: Micros) -> Vec<Micros> {
-        let unit = self.reading.unit;
+        let sink = AsTime { unit: self.reading.unit, scale: self.reading.unit.to_micros(1, 0) };
         match (self.only, self.time_field(self.only)) {
             (Some(_), None) => vec![timestamp; rows.len()],
             (Some(_), Some(name)) => {
-                let mut picker = Picker::new(name, AsTime(unit));
+                let mut picker = Picker::new(name, sink);
                 rows.iter().map(|row| time_in(row, &mut picker)).collect()
             }
             (None, _) => {
                 let streams: Vec<_> = rows.iter().map(|row| self.stream(row).unwrap_or(None)).collect();
                 let time = |(row, stream)| {
-                    self.time_field(stream).map_or(timestamp, |name| time_in(row, &mut Picker::new(name, AsTime(unit))))
+                    self.time_field(stream).map_or(timestamp, |name| time_in(row, &mut Picker::new(name, sink)))
                 };
                 rows.iter().zip(streams).map(time).collect()
             }
@@ -151,19 +151,23 @@ fn time_in(row: &impl Serialize, picker: &mut Picker<'_, AsTime>) -> Micros {
 }
 
 #[derive(Clone, Copy)]
-struct AsTime(TimeUnit);
+struct AsTime {
+    unit: TimeUnit,
+    /// The microseconds in one unit, or 0 if it is shorter than one.
+    scale: Micros,
+}
 
 impl Sink for AsTime {
     type Ok = Micros;
 
     #[inline(never)]
     fn value(self, value: Value) -> Result<Micros, Error> {
-        Ok(to_time(&value, self.0).unwrap_or(NO_TIME))
+        Ok(to_time(&value, self.unit).unwrap_or(NO_TIME))
     }
 
     #[inline(always)]
     fn int(self, whole: i64) -> Result<Micros, Error> {
-        Ok(self.0.to_micros(whole, 0))
+        whole.checked_mul(self.scale).filter(|_| self.scale > 0).map_or_else(|| self.value(whole.into()), Ok)
     }
 }
 
@@ -205,6 +209,42 @@ impl Encoder {
     pub fn push(&mut self, row: &impl Serialize, time: Micros, position: u64) -> Result<Option<StreamId>, Error> {
         let stream = self.router.stream(row)?;
         self.push_to(stream, row, time, position).map(|()| stream)
+    }
+
+    /// Adds rows that have no position of their own, and notes those that do not fit.
+    pub fn extend<R: Serialize>(&mut self, rows: Vec<R>, times: &[Micros], failures: &mut Vec<Failure>) {
+        /// So many rows stay in the fastest cache while one field after another is read, and until they are dropped.
+        const BLOCK: usize = 128;
+        let mut rest = rows.into_iter();
+        for times in times.chunks(BLOCK) {
+            let rows = &rest.as_slice()[..times.len()];
+            if rows.len() >= BLOCK / 8 && self.extend_by_column(rows, times) == Some(true) {
+                self.rows += rows.len();
+            } else {
+                for (row, &time) in rows.iter().zip(times) {
+                    if let Err(error) = self.push(row, time, 0) {
+                        failures.push(self.router.failure(row, time, error));
+                    }
+                }
+            }
+            rest.nth(times.len() - 1);
+        }
+    }
+
+    fn extend_by_column(&mut self, rows: &[impl Serialize], times: &[Micros]) -> Option<bool> {
+        // Unlike a comparison, a subtraction vectorises on every processor.
+        let signs = times
+            .iter()
+            .fold(0, |signs, &time| signs | time::LIMIT.wrapping_sub(time) | time.wrapping_add(time::LIMIT));
+        let stream = self.router.only.filter(|_| signs >= 0)?;
+        let positions = match &self.router.reading.tie_field {
+            Some(name) => {
+                let position = |row| tie(row, name, &mut self.tie_constant).map(Position::from_bits);
+                rows.iter().map(position).collect::<Result<_, _>>().ok()?
+            }
+            None => vec![Position::from_bits(0); rows.len()],
+        };
+        Some(self.builders[stream].extend(rows, times, &positions))
     }
 
     #[inline(always)]

@@ -70,6 +70,11 @@ impl<'a, S: Sink + Copy> Picker<'a, S> {
         {
             return Ok(picked);
         }
+        self.pick_by_name(row)
+    }
+
+    #[inline(never)]
+    fn pick_by_name(&mut self, row: &impl Serialize) -> Result<Picked<S>, Error> {
         self.walk::<false>(row)
     }
 
@@ -93,7 +98,10 @@ impl<S: Sink + Copy, const BY_ADDRESS: bool> Visitor for Pick<'_, '_, S, BY_ADDR
     fn field<V: Serialize + ?Sized>(&mut self, _: usize, name: Name<'_>, value: &V) -> Result<(), Error> {
         let Self(picker, (_, found)) = self;
         if if BY_ADDRESS { name.is(picker.constant) } else { name.text == picker.name } {
-            (*found, picker.constant) = (Some(give(value, picker.sink)?), name.constant);
+            *found = Some(give(value, picker.sink)?);
+            if !BY_ADDRESS {
+                picker.constant = name.constant;
+            }
         } else if !BY_ADDRESS && let Some(path) = path_inside(name.text, picker.name) {
             *found = Some(picker.sink.value(follow(&to_value(value)?, path))?);
         }

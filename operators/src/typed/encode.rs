@@ -38,11 +38,7 @@ pub(super) fn attach<'s, T: Ordered, R: Serialize + 'static>(
                     (|port| stamp.delayed(time, port), Vec::new(), Vec::new());
                 let last = batches.len().saturating_sub(1);
                 for (index, Timed { times, rows }) in batches.drain(..).enumerate() {
-                    for (row, &time) in rows.iter().zip(&times) {
-                        if let Err(error) = encoder.push(row, time, 0) {
-                            failures.push(encoder.router.failure(row, time, error));
-                        }
-                    }
+                    encoder.extend(rows, &times, &mut failures);
                     if encoder.len() >= BATCH_ROWS || index == last {
                         encoder
                             .take()

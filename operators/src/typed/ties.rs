@@ -14,7 +14,7 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use timely::dataflow::{Stream, StreamVec};
 
 use crate::data::key::{encode, stable_hash};
-use crate::data::{Batch, Cells, Position, Rows};
+use crate::data::{Batch, Cells, Position, Rows, times_rise};
 use crate::dataflow::{Ordered, Parcel, Port, Savers, Stash, Timeline, to_worker};
 use crate::notice::Failure;
 use crate::snapshot::{Resume, SavedEvents, Share, Unordered, field_labels};
@@ -150,7 +150,7 @@ pub(super) fn break_ties<'s, T: Ordered>(
 /// Moves on the positions of the events that tie. The batches are in order, and hold whole instants.
 fn number(batches: Vec<(Option<StreamId>, Batch)>) -> Vec<(Option<StreamId>, Batch)> {
     if let [(_, only)] = &batches[..]
-        && only.end_times().is_sorted_by(|a, b| a < b)
+        && times_rise(only.end_times())
     {
         return batches;
     }

@@ -1,5 +1,7 @@
 //! Sums of doubles without rounding, so that a sum depends on its terms and not on their order or grouping.
 
+use crate::data::prefetch_at;
+
 /// A sum held as doubles whose exact total it is.
 ///
 /// Two of them carry 106 bits, which is enough for nearly all data. Terms of wildly different sizes spill.
@@ -79,14 +81,23 @@ impl ExactSum {
         other.spill.iter().for_each(|&part| self.add(part));
     }
 
-    /// Each sum takes the next so many of `terms`. Gives its value before each, unless one spills.
-    pub fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64]) -> Option<Vec<f64>> {
-        let (mut values, mut first, mut spilt) = (vec![0.0; terms.len()], 0, 0);
+    /// Each sum takes the terms at the next so many of `rows`. Gives its value before each, unless one spills.
+    #[inline(never)]
+    pub fn running<'a>(
+        runs: impl Iterator<Item = (&'a ExactSum, usize)>,
+        terms: &[f64],
+        rows: &[u32],
+    ) -> Option<Vec<f64>> {
+        /// The terms are fetched so far ahead that the sums hide the wait for them.
+        const AHEAD: usize = 32;
+        let (mut values, mut first, mut spilt) = (vec![0.0; rows.len()], 0, 0);
         for (sum, length) in runs {
             let (mut high, mut low) = sum.spill.is_empty().then_some((sum.high, sum.low))?;
-            for (value, &term) in values[first..first + length].iter_mut().zip(&terms[first..]) {
-                let (lost, rest);
-                *value = high + low;
+            let later = rows.get(first + AHEAD..first + AHEAD + length).unwrap_or(&rows[first..]);
+            for ((value, &row), &later) in values[first..first + length].iter_mut().zip(&rows[first..]).zip(later) {
+                prefetch_at(terms, later as usize);
+                let (term, lost, rest);
+                (term, *value) = (terms[row as usize], high + low);
                 (high, lost) = two_sum(high, term);
                 (low, rest) = two_sum(low, lost);
                 spilt |= rest.to_bits();

@@ -31,8 +31,14 @@ pub(super) trait Fold: 'static {
     fn merge(&self, state: &mut Self::State, later: &Self::State);
     fn finish(&self, state: &Self::State) -> Outcome;
 
-    /// A short cut, where there is one: each of `states` takes the next run of rows, and gives its result before each.
-    fn running(&self, _: &[Self::State], _lengths: impl Iterator<Item = usize>, _: Self::Input<'_>) -> Option<Column> {
+    /// A short cut, where there is one: each of `states` takes the next run of `rows`, and gives its result before each.
+    fn running(
+        &self,
+        _: &[Self::State],
+        _lengths: impl Iterator<Item = usize>,
+        _: Self::Input<'_>,
+        _rows: &[u32],
+    ) -> Option<Column> {
         None
     }
 }
@@ -54,7 +60,7 @@ pub(super) trait Number: Copy + Into<Value> + 'static {
     fn total(sum: &Self::Sum) -> Outcome;
     fn approximate(sum: &Self::Sum) -> f64;
     /// See [`Fold::running`].
-    fn running<'a>(_: impl Iterator<Item = (&'a Self::Sum, usize)>, _terms: &[Self]) -> Option<Cells> {
+    fn running<'a>(_: impl Iterator<Item = (&'a Self::Sum, usize)>, _terms: &[Self], _rows: &[u32]) -> Option<Cells> {
         None
     }
 }
@@ -123,8 +129,8 @@ impl Number for f64 {
     fn approximate(sum: &ExactSum) -> f64 {
         sum.value()
     }
-    fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64]) -> Option<Cells> {
-        ExactSum::running(runs, terms).map(Cells::Double)
+    fn running<'a>(runs: impl Iterator<Item = (&'a ExactSum, usize)>, terms: &[f64], rows: &[u32]) -> Option<Cells> {
+        ExactSum::running(runs, terms, rows).map(Cells::Double)
     }
 }
 
@@ -185,10 +191,11 @@ impl<T: Number, const MEAN: bool> Fold for Total<T, MEAN> {
         states: &[Self::State],
         lengths: impl Iterator<Item = usize>,
         (terms, nulls): Self::Input<'_>,
+        rows: &[u32],
     ) -> Option<Column> {
         let has_no_nulls = nulls.is_empty() && states.iter().all(|state| state.1 > 0);
         let runs = (has_no_nulls && !MEAN).then(|| states.iter().map(|state| &state.0).zip(lengths))?;
-        T::running(runs, terms).map(Column::from)
+        T::running(runs, terms, rows).map(Column::from)
     }
 }
 

@@ -238,19 +238,23 @@ impl<F: Saves> Aggregator for Folding<F> {
     fn over_rests(&mut self, source: Source<'_>, rests: Rests<'_>, failures: &mut Failures) -> Column {
         // Everything that may miss the cache is read first, in loops whose branches are predictable.
         let (input, filled) = (F::input(source.arguments), positions(rests.stretches.iter().map(|s| s.len() > 0)));
+        let beyond = |&at: &u32| {
+            let stretch = rests.stretches[at as usize];
+            Stretch { start: stretch.end, end: rests.ends[at as usize], ..stretch }
+        };
+        for column in source.arguments {
+            column.prefetch(filled.iter().filter_map(|at| source.index.rows(beyond(at).positions()).next()));
+        }
         let mut states = Vec::new();
         states.resize_with(filled.len(), F::State::default);
-        for (state, &at) in states.iter_mut().zip(&filled) {
-            let (stretch, end) = (rests.stretches[at as usize], rests.ends[at as usize]);
-            self.add_stretch(state, source, Stretch { start: stretch.end, end, ..stretch }, input);
+        states.iter_mut().zip(&filled).for_each(|(state, at)| self.add_stretch(state, source, beyond(at), input));
+        let lengths = filled.iter().map(|&at| rests.stretches[at as usize].len() as usize);
+        if let Some(results) = self.fold.running(&states, lengths.clone(), input, rests.rows) {
+            return results;
         }
         let columns: Vec<Column> =
             source.arguments.iter().map(|column| column.take(&Rows::Picked(rests.rows))).collect();
         let columns: Vec<&Column> = columns.iter().collect();
-        let lengths = filled.iter().map(|&at| rests.stretches[at as usize].len() as usize);
-        if let Some(results) = self.fold.running(&states, lengths.clone(), F::input(&columns)) {
-            return results;
-        }
         let (input, mut results) = (F::input(&columns), Column::with_capacity(self.ty, rests.rows.len()));
         for (mut state, length) in states.into_iter().zip(lengths) {
             for row in results.len()..results.len() + length {

@@ -1,10 +1,9 @@
 //! A column of values of one type.
 
-use compact_str::CompactString;
 use epl_compiler::{Type, Value};
 use serde::{Deserialize, Serialize};
 
-use super::{Rows, Texts, drop_front};
+use super::{Rows, Texts, drop_front, prefetch_at};
 
 /// The values of a column. Where a row is null, its cell means nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -119,15 +118,25 @@ impl Column {
     }
 
     /// The value at `row`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Value {
         match &self.cells {
             _ if self.is_null(row) => Value::Null,
             Cells::Boolean(cells) => Value::Boolean(cells[row]),
             Cells::Int(cells) => Value::Int(cells[row]),
             Cells::Double(cells) => Value::Double(cells[row]),
-            Cells::Text(cells) => Value::Text(CompactString::from_utf8_lossy(cells.get(row))),
+            Cells::Text(cells) => Value::Text(cells.text(row)),
             Cells::Any(cells) => cells[row].clone(),
+        }
+    }
+
+    /// Asks for the values at `rows` to be brought into the cache, if they are numbers.
+    #[inline]
+    pub(crate) fn prefetch(&self, rows: impl Iterator<Item = usize>) {
+        match &self.cells {
+            Cells::Int(cells) => rows.for_each(|row| prefetch_at(cells, row)),
+            Cells::Double(cells) => rows.for_each(|row| prefetch_at(cells, row)),
+            Cells::Boolean(_) | Cells::Text(_) | Cells::Any(_) => {}
         }
     }
 

@@ -10,9 +10,9 @@ use std::ops::Range;
 use foldhash::quality::RandomState;
 
 use super::key::{Keys, NO_SLOT};
-use super::positions;
 use super::size::{Size, extrapolate};
 use super::text::View;
+use super::{positions, prefetch_at};
 
 /// A short key's view, or a long key's hash and [`LONG`].
 type Words = (u64, u64);
@@ -31,7 +31,7 @@ const UNSURE: u32 = NO_SLOT - 1;
 const BLOCK: usize = 256;
 
 /// A dictionary with no more keys than this mostly stays in the cache.
-const CACHED_KEYS: usize = 1 << 13;
+const CACHED_KEYS: usize = 1 << 11;
 
 /// Two cells for each slot, and more while they all fit in the fastest cache.
 #[inline]
@@ -161,9 +161,15 @@ impl Dictionary {
                 .zip(words)
                 .for_each(|(slot, words)| *slot = confirm(candidate(hash(words, seeds)), words));
         }
-        // In a short loop, more cache misses overlap.
-        slots.iter_mut().zip(words.clone()).for_each(|(slot, words)| *slot = hash(words, seeds));
-        slots.iter_mut().for_each(|slot| *slot = candidate(*slot));
+        // Each loop asks for the memory that the next will read.
+        for (slot, words) in slots.iter_mut().zip(words.clone()) {
+            *slot = hash(words, seeds);
+            prefetch_at(table, *slot as usize & mask);
+        }
+        for slot in slots.iter_mut() {
+            *slot = candidate(*slot);
+            prefetch_at(keys, last.min(*slot as usize));
+        }
         slots.iter_mut().zip(words).for_each(|(slot, words)| *slot = confirm(*slot, words));
     }
 

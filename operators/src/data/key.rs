@@ -54,7 +54,8 @@ impl Bytes for Vec<u8> {
 impl Bytes for smallvec::SmallVec<[u8; 16]> {
     #[inline]
     fn add(&mut self, bytes: &[u8]) {
-        self.extend(bytes.iter().copied());
+        // For a few bytes, `SmallVec`'s own ways take longer to get started than this takes in all.
+        if bytes.len() <= 8 { bytes.iter().for_each(|&byte| self.push(byte)) } else { self.extend_from_slice(bytes) }
     }
 }
 

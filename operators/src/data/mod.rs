@@ -55,6 +55,24 @@ pub(crate) fn gather<T: Clone>(from: &[T], rows: &[u32]) -> Vec<T> {
     rows.iter().map(|&row| from[row as usize].clone()).collect()
 }
 
+/// Asks for `target` to be brought into the cache, and does not wait for it.
+#[inline(always)]
+pub(crate) fn prefetch<T: ?Sized>(target: &T) {
+    const LINE: usize = 64;
+    let start = std::ptr::from_ref(target).cast::<u8>();
+    let Some(last) = size_of_val(target).checked_sub(1) else { return };
+    for line in 0..=last / LINE {
+        branches::prefetch_read_data::<_, 0>(start.wrapping_add(line * LINE));
+    }
+    branches::prefetch_read_data::<_, 0>(start.wrapping_add(last));
+}
+
+/// Likewise for the start of `items[at]`, which need not exist.
+#[inline(always)]
+pub(crate) fn prefetch_at<T>(items: &[T], at: usize) {
+    branches::prefetch_read_data::<_, 0>(items.as_ptr().wrapping_add(at));
+}
+
 /// Drops the first `count` items, and gives back the room that a burst left behind.
 pub(crate) fn drop_front<T>(items: &mut Vec<T>, count: usize) {
     let recent = items.len();

@@ -11,7 +11,7 @@ use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
 use super::key::stable_hash;
-use super::{Rows, drop_front};
+use super::{Rows, drop_front, prefetch_at};
 
 /// The roots, in order.
 pub(crate) mod root {
@@ -210,6 +210,14 @@ impl Places {
     #[inline]
     pub fn get(&self, row: usize) -> Place<'_> {
         Place { time: self.times[row], root: self.roots[row], tail: self.tail(row) }
+    }
+
+    /// Asks for the places at `rows` to be brought into the cache.
+    pub fn prefetch(&self, rows: &[u32]) {
+        for &row in rows {
+            prefetch_at(&self.times, row as usize);
+            prefetch_at(&self.roots, row as usize);
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! A column of text in which short strings, which most keys are, need no indirection.
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::{Rows, drop_front};
@@ -19,12 +20,12 @@ impl View {
         let length = bytes.len();
         let bits = if length > INLINE {
             return None;
-        } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
-            u128::from(u64::from_le_bytes(*head)) | u128::from(u64::from_le_bytes(*tail)) << (8 * (length - 8))
-        } else if let (Some(head), Some(tail)) = (bytes.first_chunk(), bytes.last_chunk()) {
-            u128::from(
-                u64::from(u32::from_le_bytes(*head)) | u64::from(u32::from_le_bytes(*tail)) << (8 * (length - 4)),
-            )
+        } else if length >= 8 {
+            let word = |at: usize| u128::from(u64::from_le_bytes(bytes[at..at + 8].as_chunks().0[0]));
+            word(0) | word(length - 8) << (8 * (length - 8))
+        } else if length >= 4 {
+            let word = |at: usize| u64::from(u32::from_le_bytes(bytes[at..at + 4].as_chunks().0[0]));
+            u128::from(word(0) | word(length - 4) << (8 * (length - 4)))
         } else if length > 0 {
             let byte = |at: usize| u32::from(bytes[at]) << (8 * at);
             u128::from(byte(0) | byte(length / 2) | byte(length - 1))
@@ -107,15 +108,19 @@ impl Texts {
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) {
         match View::inline(bytes) {
-            Some(view) => self.views.push(view),
-            None => self.push_long(bytes),
+            // With nothing left to do after a call, a caller need not save any registers.
+            Some(view) if self.views.len() < self.views.capacity() => self.views.push(view),
+            _ => self.push_with_room(bytes),
         }
     }
 
     #[inline(never)]
-    fn push_long(&mut self, bytes: &[u8]) {
-        self.views.push(View::out_of_line(self.long.len(), bytes.len()));
-        self.long.extend_from_slice(bytes);
+    fn push_with_room(&mut self, bytes: &[u8]) {
+        let view = View::inline(bytes).unwrap_or_else(|| {
+            self.long.extend_from_slice(bytes);
+            View::out_of_line(self.long.len() - bytes.len(), bytes.len())
+        });
+        self.views.push(view);
     }
 
     /// The UTF-8 of the string at `row`.
@@ -127,6 +132,12 @@ impl Texts {
         }
         let (offset, length) = view.words();
         &self.long[offset as usize..][..(length & (u64::MAX >> 8)) as usize]
+    }
+
+    /// The string at `row`. Checking it and copying it whole takes half as long as mending it as it is copied.
+    #[inline]
+    pub(super) fn text(&self, row: usize) -> CompactString {
+        CompactString::from_utf8(self.get(row)).unwrap_or_else(|_| CompactString::from_utf8_lossy(self.get(row)))
     }
 
     /// Every string, in order.

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use epl_compiler::Value;
 use epl_compiler::expr::Function;
 use epl_compiler::scalar::Outcome;
+use smallvec::SmallVec;
 
 use crate::data::key::{self, decode};
 use crate::data::size::{Size, extrapolate};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct UserState {
-    entries: BTreeMap<Vec<u8>, Value>,
+    entries: BTreeMap<SmallVec<[u8; 16]>, Value>,
     closures: BTreeMap<String, Value>,
 }
 
@@ -20,7 +21,7 @@ type Entries<K> = Vec<(K, Value)>;
 
 impl UserState {
     pub fn new(entries: Entries<Value>, closures: Entries<String>) -> Self {
-        let entries = entries.into_iter().map(|(name, value)| (decode::of_cells(&[name]).into(), value));
+        let entries = entries.into_iter().map(|(name, value)| (key::of_values([name]), value));
         Self { entries: entries.collect(), closures: closures.into_iter().collect() }
     }
 
@@ -36,11 +37,7 @@ impl UserState {
     }
 
     pub(super) fn call(&mut self, function: &Function, arguments: &[Value]) -> Outcome {
-        let key = |value| {
-            let mut bytes = Vec::new();
-            key::encode(value, &mut bytes);
-            bytes
-        };
+        let key = |value: &Value| key::of_values([value]);
         match (function, arguments) {
             (Function::GetState, [name]) => Ok(self.entries.get(&key(name)).cloned().unwrap_or_default()),
             (Function::SetState, [name, Value::Null]) => {

@@ -74,19 +74,20 @@ impl Operand<'_> {
 #[inline(always)]
 fn zip<A: Copy, B: Copy, O>(a: Side<'_, A>, b: Side<'_, B>, mut combine: impl FnMut(A, B) -> O) -> Option<Vec<O>> {
     match (a, b) {
-        (Side::Many(a), Side::Many(b)) => Some(a.iter().zip(b).map(|(&a, &b)| combine(a, b)).collect()),
-        (Side::Many(a), Side::One(b)) => Some(a.iter().map(|&a| combine(a, b)).collect()),
-        (Side::One(a), Side::Many(b)) => Some(b.iter().map(|&b| combine(a, b)).collect()),
+        (Side::Many(a), Side::Many(b)) => Some(a.iter().zip(b).map(move |(&a, &b)| combine(a, b)).collect()),
+        (Side::Many(a), Side::One(b)) => Some(a.iter().map(move |&a| combine(a, b)).collect()),
+        (Side::One(a), Side::Many(b)) => Some(b.iter().map(move |&b| combine(a, b)).collect()),
         (Side::One(_), Side::One(_)) => None,
     }
 }
 
-/// Repeats `$body` for each variant with `$operator` as a constant, so that each gets a loop of its own.
+/// Repeats `$body` for each variant of `$operator` as the constant `$name`, so that each gets a loop of its own. A
+/// variable would be captured by the loop's closure, and tested for every row.
 macro_rules! specialize {
-    ($operator:ident: $enum:ident [$($variant:ident),*] => $body:expr) => {
+    ($operator:ident as $name:ident: $enum:ident [$($variant:ident),*] => $body:expr) => {
         match $operator {
             $($enum::$variant => {
-                let $operator = $enum::$variant;
+                const $name: $enum = $enum::$variant;
                 $body
             })*
         }
@@ -124,8 +125,8 @@ pub(super) fn apply(function: &Function, operands: &[Operand<'_>]) -> Option<Col
 
 fn compare(comparison: Comparison, a: &Operand<'_>, b: &Operand<'_>) -> Option<Vec<bool>> {
     fn same_type<T: Copy + PartialOrd>(comparison: Comparison, a: Side<'_, T>, b: Side<'_, T>) -> Option<Vec<bool>> {
-        specialize!(comparison: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] => {
-            zip(a, b, move |a, b| comparison.holds(a, b))
+        specialize!(comparison as COMPARISON: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] => {
+            zip(a, b, |a, b| COMPARISON.holds(a, b))
         })
     }
     if let Some((a, b)) = a.doubles().zip(b.doubles()) {
@@ -154,7 +155,7 @@ fn compare_with_text(comparison: Comparison, texts: &Texts, constant: &[u8]) -> 
         view if view.is_inline() && comparison.is_equality() => {
             let ((low, high), if_equal) = (view.words(), comparison == Comparison::Equal);
             let words = texts.views().iter().map(|view| view.words());
-            words.map(|words| ((words.0 ^ low) | (words.1 ^ high) == 0) == if_equal).collect()
+            words.map(move |words| ((words.0 ^ low) | (words.1 ^ high) == 0) == if_equal).collect()
         }
         _ => texts.iter().map(|text| comparison.holds(text, constant)).collect(),
     }
@@ -167,15 +168,15 @@ fn arithmetic(operator: Arithmetic, a: &Operand<'_>, b: &Operand<'_>) -> Option<
             let by_zero = zip(a, b, |_, b| b == 0.0)?;
             nulls = if by_zero.contains(&true) { either(&nulls, &by_zero) } else { nulls };
         }
-        Cells::Double(specialize!(operator: Arithmetic [Add, Subtract, Multiply, Divide, Remainder] => {
-            zip(a, b, move |a, b| operator.on_doubles(a, b))?
+        Cells::Double(specialize!(operator as OPERATOR: Arithmetic [Add, Subtract, Multiply, Divide, Remainder] => {
+            zip(a, b, |a, b| OPERATOR.on_doubles(a, b))?
         }))
     } else {
         let ((a, b), mut all_fit) = (a.ints().zip(b.ints())?, true);
         let all_fit_so_far = &mut all_fit;
-        let results = specialize!(operator: Arithmetic [Add, Subtract, Multiply, Divide, Remainder] => {
+        let results = specialize!(operator as OPERATOR: Arithmetic [Add, Subtract, Multiply, Divide, Remainder] => {
             zip(a, b, move |a, b| {
-                let result = operator.on_ints(a, b);
+                let result = OPERATOR.on_ints(a, b);
                 *all_fit_so_far &= result.is_some();
                 result.unwrap_or(0)
             })?

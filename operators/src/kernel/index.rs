@@ -9,7 +9,7 @@ use std::ops::Range;
 use epl_compiler::time::Micros;
 
 use crate::data::key::NO_SLOT;
-use crate::data::{positions, times_rise};
+use crate::data::{drop_front, positions, prefetch_at, times_rise};
 
 /// The positions from `start` up to `end` of an index, all in the list of one key. They hold until it is changed.
 #[derive(Clone, Copy)]
@@ -64,14 +64,24 @@ pub(crate) struct Index {
     abandoned: usize,
     /// Whether two events of one key have ever had one time.
     pub has_ties: bool,
+    /// If they are kept, how many events each row's list had before it, modulo 2³².
+    pub ordinals: Option<Vec<u32>>,
 }
 
 impl Index {
     /// Appends the table's rows from `first_row` on. `slots` and `times` are those of all its rows.
     pub fn extend(&mut self, slots: &[u32], slot_count: usize, times: &[Micros], first_row: usize) {
+        /// How many rows before its turn a row's place in the arena is fetched. Its list is fetched twice as early.
+        const AHEAD: usize = 12;
         self.lists.resize(slot_count.max(self.lists.len()), List::default());
         let may_tie = !self.has_ties && !times_rise(&times[first_row.saturating_sub(1)..]);
+        let mut ordinals = self.ordinals.take();
+        ordinals.iter_mut().for_each(|ordinals| ordinals.resize(slots.len(), 0));
         for (row, &slot) in (first_row..).zip(&slots[first_row..]) {
+            if let Some(&[near, .., far]) = slots.get(row + AHEAD..=row + 2 * AHEAD) {
+                prefetch_at(&self.lists, far as usize);
+                prefetch_at(&self.arena, self.list(near).end as usize);
+            }
             let Some(&list) = self.lists.get(slot as usize) else { continue };
             if may_tie && list.start < list.end {
                 self.has_ties |= times[self.row(list.end - 1)] == times[row];
@@ -79,7 +89,11 @@ impl Index {
             let end = if list.end < list.ceiling { list.end } else { self.make_room(slot as usize) };
             self.arena[end as usize] = self.base.wrapping_add(row as u32);
             self.lists[slot as usize].end = end + 1;
+            if let Some(ordinals) = &mut ordinals {
+                ordinals[row] = list.end.wrapping_add(list.shift);
+            }
         }
+        self.ordinals = ordinals;
     }
 
     /// Moves a full list to the floor of its room or, if that does not suit its length, to a new one. Returns its end.
@@ -111,6 +125,7 @@ impl Index {
     /// Takes note that the table has lost its first `rows` rows, which are in no list.
     pub fn renumber(&mut self, rows: usize) {
         self.base = self.base.wrapping_add(rows as u32);
+        self.ordinals.iter_mut().for_each(|ordinals| drop_front(ordinals, rows));
     }
 
     /// Marks the slots that have events. The lists of the others are made ready for their next keys.
@@ -146,7 +161,14 @@ impl Index {
     /// The row of the event at `position`.
     #[inline(always)]
     pub fn row(&self, position: u32) -> usize {
-        self.arena[position as usize].wrapping_sub(self.base) as usize
+        self.row_finder()(position) as usize
+    }
+
+    /// [`Index::row`], for a loop that should not read the index's own fields again each time.
+    #[inline(always)]
+    pub fn row_finder(&self) -> impl Fn(u32) -> u32 {
+        let (arena, base) = (&self.arena[..], self.base);
+        move |position| arena[position as usize].wrapping_sub(base)
     }
 
     /// The rows of the events at `positions`.
@@ -180,6 +202,32 @@ impl Index {
         let mut stretches: Vec<Stretch> = slots.iter().map(|&slot| self.list(slot)).collect();
         self.trim::<false>(&mut stretches, times, earliest);
         self.trim::<true>(&mut stretches, times, latest);
+        stretches
+    }
+
+    /// For each of `rows`, whose slots are `slots`, the stretch of its list from `earliest` up to itself. It needs the
+    /// ordinals, and finds the ends without a search.
+    pub fn stretches_up_to(
+        &self,
+        (slots, rows): (&[u32], &[u32]),
+        times: &[Micros],
+        earliest: &[Micros],
+    ) -> Vec<Stretch> {
+        let ordinals = self.ordinals.as_deref().expect("the join has asked for them");
+        let up_to = |(&slot, &row): (&u32, &u32)| {
+            let Some(list) = self.lists.get(slot as usize) else { return Stretch::NONE };
+            prefetch_at(&self.arena, list.start as usize);
+            prefetch_at(&self.arena, list.end as usize);
+            let earlier = ordinals[row as usize].wrapping_sub(list.shift).wrapping_sub(list.start);
+            // One that has expired has none before it.
+            Stretch {
+                slot,
+                start: list.start,
+                end: list.start + if earlier < list.end - list.start { earlier } else { 0 },
+            }
+        };
+        let mut stretches: Vec<Stretch> = slots.iter().zip(rows).map(up_to).collect();
+        self.trim::<false>(&mut stretches, times, earliest);
         stretches
     }
 
@@ -218,12 +266,15 @@ impl Index {
         let count = |stretch: Stretch| if BISECTS { stretch.len().min(most) } else { 1 };
         let innermost =
             |stretch: Stretch| if NEWEST { stretch.end - count(stretch) } else { stretch.start + count(stretch) - 1 };
-        let mut found: Vec<Micros> =
-            open.iter().map(|&at| arena[innermost(stretches[at as usize]) as usize].into()).collect();
-        found.iter_mut().for_each(|found| *found = times[(*found as u32).wrapping_sub(base) as usize]);
+        let row = |&at: &u32| {
+            let row = arena[innermost(stretches[at as usize]) as usize].wrapping_sub(base);
+            prefetch_at(times, row as usize);
+            row
+        };
+        let rows: Vec<u32> = open.iter().map(row).collect();
         let (items, mut kept) = (&mut open[..], 0);
-        for (next, time) in (0..items.len()).zip(found) {
-            let at = items[next] as usize;
+        for (next, row) in (0..items.len()).zip(rows) {
+            let (at, time) = (items[next] as usize, times[row as usize]);
             let (stretch, is_out) = (&mut stretches[at], if NEWEST { time > bounds[at] } else { time < bounds[at] });
             let taken = select_unpredictable(is_out, count(*stretch), 0);
             if NEWEST {

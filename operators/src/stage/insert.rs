@@ -32,12 +32,7 @@ pub(super) fn events<'a>(
     let has_long_tail = rows.ends.longest_tail() > Place::LONGEST_TAIL;
     if insert.delay.is_some() || insert.split.is_some() || insert.ordinal.is_some() || has_long_tail {
         let (delays, kept) = delays(insert, &events, node, rejections);
-        let mut ends = Places::with_capacity(kept.len());
-        ends.reserve_words(4 * kept.len());
-        for row in kept.iter().map(|&row| row as usize) {
-            let copy = copies.get(row).map(|&copy| copy as u64);
-            push_place(&mut ends, events.ends.get(row), delays[row], [insert.ordinal, copy]);
-        }
+        let ends = places(&events.ends, &kept, &delays, (insert.ordinal, &copies));
         let kept = if kept.len() == events.len() { Rows::Range(0..kept.len()) } else { Rows::Picked(&kept) };
         let starts = events.starts.as_ref().filter(|_| insert.delay.is_none()).map(|starts| starts.take(&kept));
         let columns = events.columns.iter().map(|column| column.take(&kept)).collect();
@@ -81,19 +76,27 @@ fn delays(insert: &Insert, rows: &Batch, node: NodeId, rejections: &mut Vec<Reje
     (delays, sound)
 }
 
-/// A delayed event is a new root, in the order of its cause. One with no delay keeps the place of its row.
-#[inline(always)]
-fn push_place(places: &mut Places, cause: Place<'_>, delay: Micros, suffix: [Option<u64>; 2]) {
-    places.push_with(cause.time + delay, if delay > 0 { root::DELAYED } else { cause.root }, |words| {
-        let start = words.len();
-        if delay > 0 {
-            // The header of an event at depth 0.
-            words.push(0);
-            cause.write(words);
-        } else {
-            cause.write_tail(words);
-        }
-        Place::cap_tail(words, start);
-        suffix.into_iter().flatten().for_each(|word| words.push(word));
-    });
+/// The places of the `kept` events. A delayed one is a new root, in the order of its cause. One with no delay keeps the
+/// place of its row.
+#[inline(never)]
+fn places(causes: &Places, kept: &[u32], delays: &[Micros], (ordinal, copies): (Option<u64>, &[i64])) -> Places {
+    let mut places = Places::with_capacity(kept.len());
+    places.reserve_words(4 * kept.len());
+    for row in kept.iter().map(|&row| row as usize) {
+        let (cause, delay) = (causes.get(row), delays[row]);
+        places.push_with(cause.time + delay, if delay > 0 { root::DELAYED } else { cause.root }, |words| {
+            let start = words.len();
+            if delay > 0 {
+                // The header of an event at depth 0.
+                words.push(0);
+                cause.write(words);
+            } else {
+                cause.write_tail(words);
+            }
+            Place::cap_tail(words, start);
+            ordinal.into_iter().for_each(|ordinal| words.push(ordinal));
+            copies.get(row).into_iter().for_each(|&copy| words.push(copy as u64));
+        });
+    }
+    places
 }

@@ -20,7 +20,7 @@ use epl_compiler::time::{self, Micros};
 
 use self::output::Located;
 use self::partial::{Partials, View};
-use self::search::{CHUNK, Progress, Searcher};
+use self::search::{CHUNK, Progress, Searcher, follower};
 use self::serial::Partitions;
 use self::table::Table;
 use self::triggers::Triggers;
@@ -129,10 +129,20 @@ impl Join {
             }
         };
         let floor_memory = if plan.is_batchmode { plan.span.unwrap_or(2 * time::LIMIT) } else { 0 };
+        let mut tables: Vec<Table> = plan.tables.iter().map(Table::new).collect();
+        for (search, step) in
+            plan.searches.iter().flat_map(|search| search.steps.iter().map(move |step| (search, step)))
+        {
+            if let Step::Bind(lookup) | Step::Collect(plan::Collect { lookup, .. }) = step
+                && let Some(table) = follower(search, lookup).and_then(|alias| search.tables[alias])
+            {
+                tables[table].indexes[lookup.index].ordinals = Some(Vec::new());
+            }
+        }
         Self {
             // Until there is a floor, a search under `BATCHMODE` has the whole window to go through.
             pace: if plan.is_batchmode { 1 } else { CHUNK },
-            store: Store { tables: plan.tables.iter().map(Table::new).collect(), dictionary: Dictionary::default() },
+            store: Store { tables, dictionary: Dictionary::default() },
             searches: plan.searches.iter().map(search_state).collect(),
             partitions: Partitions::default(),
             cursor: BEGINNING,

@@ -93,6 +93,7 @@ impl<'a> Located<'a> {
         if is_one_per_cause && !matches!(search.extent, Extent::OpenEnd(_)) {
             return self.plain[0].ends.take(&Rows::Picked(self.plain[0].rows)).effects(join.statement);
         }
+        self.plain.iter().for_each(|bound| bound.ends.prefetch(bound.rows));
         let mut places = Places::with_capacity(self.len);
         places.reserve_words(self.len * if is_one_per_cause { 1 } else { 2 * self.plain.len() + 6 });
         for at in 0..self.len {

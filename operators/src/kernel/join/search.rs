@@ -4,7 +4,7 @@
 
 use std::ops::ControlFlow;
 
-use epl_compiler::plan::{Check, Edge, Lookup, Moment, Probe, Step};
+use epl_compiler::plan::{AliasId, Check, Edge, Lookup, Moment, Probe, Search, Step};
 use epl_compiler::time::Micros;
 
 use super::partial::{Partials, View};
@@ -165,9 +165,18 @@ impl Searcher<'_> {
         self.searched += partials.len as u64;
         let mut earliest = self.bound(&lookup.earliest, partials, Micros::max);
         earliest.iter_mut().zip(floors).for_each(|(time, &floor)| *time = floor.max(*time));
-        let latest = self.bound(&lookup.latest, partials, Micros::min);
-        let (index, times) = (self.view.index(lookup), self.view.events(lookup.alias).end_times());
-        let mut stretches = index.stretches(slots, times, &earliest, &latest);
+        let (index, events) = (self.view.index(lookup), self.view.events(lookup.alias));
+        let mut stretches = match follower(self.view.search, lookup) {
+            Some(alias) if index.ordinals.is_some() && !index.has_ties && events.starts.is_none() => {
+                index.stretches_up_to((slots, &partials.rows[alias]), events.end_times(), &earliest)
+            }
+            _ => index.stretches(
+                slots,
+                events.end_times(),
+                &earliest,
+                &self.bound(&lookup.latest, partials, Micros::min),
+            ),
+        };
         let neighbours = lookup
             .after
             .iter()
@@ -262,9 +271,18 @@ impl Searcher<'_> {
         if is_in_same_list && !index.has_ties && view.events(lookup.alias).starts.is_none() {
             return;
         }
-        for (at, (&stretch, time)) in stretches.iter().zip(view.times(partials, neighbour)).enumerate() {
-            let outside = if neighbour.edge == Edge::End { stretch.start.wrapping_sub(1) } else { stretch.end };
-            if index.list(stretch.slot).positions().contains(&outside) && ends.times[index.row(outside)] == time {
+        let outside =
+            |stretch: Stretch| if neighbour.edge == Edge::End { stretch.start.wrapping_sub(1) } else { stretch.end };
+        // Whether a list goes on past its stretch cannot be predicted, so those that do are picked out first.
+        let goes_on = |&stretch: &Stretch| {
+            let list = index.list(stretch.slot);
+            outside(stretch).wrapping_sub(list.start) < list.len()
+        };
+        let (times, rows) =
+            (&view.events(neighbour.alias).places(neighbour.edge).times, &partials.rows[neighbour.alias]);
+        for at in positions(stretches.iter().map(goes_on)).into_iter().map(|at| at as usize) {
+            let (stretch, outside) = (stretches[at], outside(stretches[at]));
+            if ends.times[index.row(outside)] == times[rows[at] as usize] {
                 let order =
                     ends.get(index.row(outside)).cmp(&view.place(partials, at, neighbour.alias, neighbour.edge));
                 let is_tie = if neighbour.edge == Edge::End { order.is_gt() } else { order.is_lt() };
@@ -318,6 +336,17 @@ impl Searcher<'_> {
     }
 }
 
+/// The alias whose event is in the very list that `lookup` reads, if the look-up ends just before that event.
+pub(super) fn follower(search: &Search, lookup: &Lookup) -> Option<AliasId> {
+    let &[(Moment { alias, .. }, -1)] = &lookup.latest[..] else { return None };
+    let has_key = match lookup.probe {
+        Probe::All => true,
+        Probe::SameAs(other, index) => (other, index) == (alias, lookup.index),
+        Probe::Key(_) => false,
+    };
+    (has_key && search.tables[alias] == search.tables[lookup.alias]).then_some(alias)
+}
+
 /// Where a chunk of longer partial matches came from.
 pub(super) struct Origin {
     /// The shorter partial match behind each.
@@ -338,21 +367,23 @@ fn spread<const NEWEST_FIRST: bool>(
     first: usize,
     size: usize,
 ) -> (Vec<u32>, Vec<u32>) {
-    let (mut parents, mut offset) = (vec![0; size + 1], 0);
-    let mark = |(piece, parent): (&Stretch, u32)| {
-        parents[offset as usize] = parent;
+    let (mut parents, mut anchors, mut offset) = (vec![0; size + 1], vec![0; pieces.len()], 0);
+    for ((piece, anchor), number) in pieces.iter().zip(&mut anchors).zip(0..) {
+        parents[offset as usize] = number;
         offset += piece.len();
-        if NEWEST_FIRST { piece.start.wrapping_add(offset).wrapping_sub(1) } else { piece.end.wrapping_sub(offset) }
-    };
-    let anchors: Vec<u32> = pieces.iter().zip(first as u32..).map(mark).collect();
+        *anchor = if NEWEST_FIRST {
+            piece.start.wrapping_add(offset).wrapping_sub(1)
+        } else {
+            piece.end.wrapping_sub(offset)
+        };
+    }
     parents.pop();
-    let mut latest = 0;
-    let row = move |(at, parent): (usize, &mut u32)| {
+    let (mut rows, row_at, mut latest) = (vec![0; size], index.row_finder(), 0);
+    for (at, (parent, row)) in parents.iter_mut().zip(&mut rows).enumerate() {
         latest = latest.max(*parent);
-        *parent = latest;
-        let anchor = anchors[latest as usize - first];
-        index.row(if NEWEST_FIRST { anchor.wrapping_sub(at as u32) } else { anchor.wrapping_add(at as u32) }) as u32
-    };
-    let rows = parents.iter_mut().enumerate().map(row).collect();
+        *parent = latest + first as u32;
+        let anchor = anchors[latest as usize];
+        *row = row_at(if NEWEST_FIRST { anchor.wrapping_sub(at as u32) } else { anchor.wrapping_add(at as u32) });
+    }
     (parents, rows)
 }

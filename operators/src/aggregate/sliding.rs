@@ -102,16 +102,6 @@ pub(crate) struct Sliding {
 }
 
 impl Sliding {
-    /// Roughly how many values it stands for. It reads across the state, which brings that into the cache.
-    pub fn weight(&self) -> usize {
-        let own = match &self.kept {
-            Kept::Sums(sums, _) => (sums.count + sums.others) as usize + usize::from(sums.ints != 0),
-            Kept::Values(values) => values.len as usize,
-            _ => 1,
-        };
-        own + usize::from(self.distinct.is_some())
-    }
-
     /// Whether as many values have left as have entered.
     pub fn is_empty(&self) -> bool {
         match &self.kept {

@@ -1,10 +1,9 @@
-//! The timers of a reactor, in an order that depends on no worker.
-
-use std::collections::BTreeSet;
+//! What a statement sets timers for, and how.
 
 use epl_compiler::Value;
 use epl_compiler::time::{self, Micros};
 
+use super::timers::{Timer, Timers};
 use super::tuple::Key;
 use crate::data::key;
 
@@ -26,21 +25,9 @@ pub(super) enum Wake {
 pub(super) type Rank = [u64; 2];
 
 pub(super) fn rank(key: &[Value]) -> Rank {
-    let mut bytes = Key::new();
-    key.iter().for_each(|part| key::encode_part(part, &mut bytes));
+    let bytes: Key = key::decode::of_parts(key);
     [u64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))), key::stable_hash(&bytes[..])]
 }
-
-/// When a timer fires, and for whom.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Appointment {
-    pub time: Micros,
-    pub statement: u32,
-    pub rank: Rank,
-    pub slot: u32,
-}
-
-pub(super) type Timers = BTreeSet<(Appointment, Wake)>;
 
 /// Sets and cancels the timers of one statement in one partition.
 pub(super) struct Alarms<'a> {
@@ -48,30 +35,22 @@ pub(super) struct Alarms<'a> {
     pub now: Micros,
     pub statement: u32,
     pub slot: u32,
-    pub key: &'a [Value],
-    /// Worked out when it is first needed.
-    pub rank: Option<Rank>,
+}
+
+/// A timer that has been set. It is due later than that.
+#[derive(Clone, Copy)]
+pub(super) struct Alarm {
+    pub due: Micros,
+    number: u32,
 }
 
 impl Alarms<'_> {
-    fn appointment(&mut self, time: Micros) -> Appointment {
-        Appointment {
-            time,
-            statement: self.statement,
-            rank: *self.rank.get_or_insert_with(|| rank(self.key)),
-            slot: self.slot,
-        }
+    pub fn set(&mut self, time: Micros, wake: Wake) -> Alarm {
+        let due = time.clamp(self.now + 1, 4 * time::LIMIT);
+        Alarm { due, number: self.timers.set(Timer { time: due, statement: self.statement, slot: self.slot, wake }) }
     }
 
-    /// Returns the time at which it will fire, which is always later than now.
-    pub fn set(&mut self, time: Micros, wake: Wake) -> Micros {
-        let appointment = self.appointment(time.clamp(self.now + 1, 4 * time::LIMIT));
-        self.timers.insert((appointment, wake));
-        appointment.time
-    }
-
-    pub fn cancel(&mut self, time: Micros, wake: Wake) {
-        let appointment = self.appointment(time);
-        self.timers.remove(&(appointment, wake));
+    pub fn cancel(&mut self, Alarm { due, number }: Alarm, wake: Wake) {
+        self.timers.cancel(number, &Timer { time: due, statement: self.statement, slot: self.slot, wake });
     }
 }

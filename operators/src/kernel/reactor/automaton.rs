@@ -5,8 +5,9 @@
 //! that wait for an event are indexed by filter, key and bound, so an event visits only those that it may advance.
 
 mod saved;
+mod waiting;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use epl_compiler::Value;
 use epl_compiler::expr::Expr;
@@ -16,16 +17,15 @@ use epl_compiler::time::Micros;
 use foldhash::HashSet;
 
 pub(super) use self::saved::SavedAutomaton;
-use super::alarms::{Alarms, Wake};
+use self::waiting::{Wait, Waiting};
+use super::alarms::{Alarm, Alarms, Wake};
 use super::few::Few;
 use super::tuple::{Env, Facts, Key, Row, Tuple};
-use super::warm::Warm;
+use super::warm::{Warm, reach};
 use crate::data::key::stable_hash;
+use crate::data::prefetch;
 
 const NONE: u32 = u32::MAX;
-
-/// The filter's node, the hash of the key, the bound, and the instance's serial number.
-type Wait = (u32, u64, u64, u64);
 
 #[derive(Clone)]
 struct Instance {
@@ -47,12 +47,12 @@ enum Memory {
     None,
     /// The key's hash and the bound under which it waits.
     Waiting(u64, u64),
-    /// When its timer is due, and how many matches have passed.
-    Timer(Micros, u64),
+    /// Its timer, and how many matches have passed.
+    Timer(Alarm, u64),
     /// How many matches it has, and the events that they add.
     Collected(u64, Vec<(u32, Row)>),
     /// The events that each match of each operand adds.
-    Operands(Vec<Vec<Tuple>>),
+    Operands(Vec<Few<Tuple, 1>>),
     Seen(Box<Seen>),
 }
 
@@ -67,7 +67,7 @@ struct Seen {
 pub(super) struct Automaton {
     instances: Vec<Instance>,
     free: Vec<u32>,
-    waiting: BTreeMap<Wait, u32>,
+    waiting: Waiting,
     serial: u64,
 }
 
@@ -81,9 +81,23 @@ pub(super) struct Run<'a, 't> {
 }
 
 impl Warm for Automaton {
-    fn warm(&self) -> usize {
-        let instances = self.instances.iter().take(6).map(|instance| instance.tuple.len() + instance.node as usize);
-        instances.sum::<usize>() + self.waiting.first_key_value().map_or(0, |(wait, _)| wait.0 as usize)
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        reach(self.instances.iter().take(12), steps);
+        self.waiting.warm(steps);
+        if steps == 0 {
+            prefetch(&self.free[..self.free.len().min(1)]);
+        }
+    }
+}
+
+impl Warm for Instance {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        self.tuple.warm(steps);
+        if let (Memory::Operands(lists), 0) = (&self.memory, steps) {
+            prefetch(&lists[..]);
+        }
     }
 }
 
@@ -161,7 +175,7 @@ impl<'a> Run<'a, '_> {
                 && passes(filter.tap)
                 && let Some((first, last)) = self.reach(node as u32, filter, &row)
             {
-                candidates.extend(self.automaton.waiting.range(first..=last).map(|(wait, &id)| (wait.3, id)));
+                self.automaton.waiting.for_each_in(first..=last, |wait, id| candidates.push((wait.3, id)));
             }
         }
         candidates.sort_unstable();
@@ -181,8 +195,8 @@ impl<'a> Run<'a, '_> {
 
     /// The part of the index in which an event's candidates wait.
     fn reach(&self, node: u32, filter: &EventFilter, row: &impl Fn() -> Row) -> Option<(Wait, Wait)> {
-        let own: Tuple = (filter.condition.is_some()).then(|| (filter.own_tag, row())).into_iter().collect();
-        let env = self.facts.of(&own);
+        let own = (!filter.keys.is_empty() || filter.range.is_some()).then(|| (filter.own_tag, row()));
+        let env = self.facts.of(own.as_slice());
         let hash = key_hash(&env, filter.keys.iter().map(|key| &key.0))?;
         let (least, greatest) = match &filter.range {
             None => (0, u64::MAX),
@@ -238,7 +252,7 @@ impl<'a> Run<'a, '_> {
             Operator::Interval(period) | Operator::Within(period, _) => set_timer(after(period)),
             Operator::At(cron) => set_timer(cron.next_after(self.facts.now)),
             Operator::Repeat(..) => Memory::Collected(0, Vec::new()),
-            Operator::And => Memory::Operands(vec![Vec::new(); children.len()]),
+            Operator::And => Memory::Operands(vec![Few::new(); children.len()]),
             Operator::EveryDistinct(..) => Memory::Seen(Box::default()),
             _ => Memory::None,
         };
@@ -269,12 +283,12 @@ impl<'a> Run<'a, '_> {
             }
             _ => {
                 // Where a negation is started last, the other operands are there when its match comes at once.
-                let is_negation = |position: &usize| matches!(self.nodes[children[*position]].operator, Operator::Not);
-                let mut positions: Few<usize, 4> = (0..children.len()).collect();
-                positions.sort_by_key(is_negation);
-                for position in positions {
-                    if self.is_alive(id, serial) {
-                        self.start_child(id, position);
+                for negations in [false, true] {
+                    for (position, &child) in children.iter().enumerate() {
+                        if matches!(self.nodes[child].operator, Operator::Not) == negations && self.is_alive(id, serial)
+                        {
+                            self.start_child(id, position);
+                        }
                     }
                 }
                 if matches!(operator, Operator::Not) && self.is_alive(id, serial) {
@@ -319,8 +333,8 @@ impl<'a> Run<'a, '_> {
             (instance.node, std::mem::take(&mut instance.serial), instance.parent, instance.siblings);
         instance.tuple = Tuple::new();
         match std::mem::replace(&mut instance.memory, Memory::None) {
-            Memory::Waiting(hash, bound) => _ = self.automaton.waiting.remove(&(node, hash, bound, serial)),
-            Memory::Timer(due, _) => self.alarms.cancel(due, Wake::Pattern(serial, id)),
+            Memory::Waiting(hash, bound) => self.automaton.waiting.remove((node, hash, bound, serial)),
+            Memory::Timer(alarm, _) => self.alarms.cancel(alarm, Wake::Pattern(serial, id)),
             _ => {}
         }
         match (previous, parent) {

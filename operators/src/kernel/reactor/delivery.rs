@@ -1,5 +1,6 @@
 //! Gives each row its place in event order, and sends it out of the node or back into it.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -11,7 +12,7 @@ use epl_compiler::plan::{Node, Output};
 use epl_compiler::{Limit, Plan, Value};
 
 use super::alarms::Rank;
-use super::statement::Given;
+use super::given::Given;
 use super::tuple::{Facts, Row, of_row};
 use crate::data::{Batch, Column, OwnedPlace, Place};
 
@@ -70,28 +71,29 @@ impl Delivery {
         facts: &Facts<'_>,
         (plan, node): (&Plan, &Node),
     ) {
-        for (row, has_left) in given.drain(..) {
+        given.drain(facts.plan.select.len(), |row, has_left| {
             let (time, root) = (cause.place.time, cause.place.root);
             let write_tail = |words: &mut Vec<u64>| {
                 let start = words.len();
                 words.push(cause.place.header_of_effect(facts.plan.query as u32));
                 cause.place.write_tail(words);
                 Place::cap_tail(words, start);
-                words.extend(cause.rank.into_iter().flatten());
+                cause.rank.into_iter().for_each(|rank| words.extend(rank));
                 words.push(*ordinal);
             };
             let takes = |destination: &&Destination| {
                 [Selector::Both, if has_left { Selector::Old } else { Selector::New }].contains(&destination.selector)
             };
             for Destination { columns, output, input, .. } in facts.plan.destinations.iter().filter(takes) {
-                let fields = columns.as_ref().map_or_else(|| Some(row.clone()), |columns| remake(&row, columns, facts));
+                let fields = columns.as_ref().map_or(Some(row.into()), |columns| remake(row, columns, facts));
                 let Some(fields) = fields else { continue };
                 if let Some(output) = *output {
                     let batch = self.batch(output, plan, node);
                     batch.ends.push_with(time, root, write_tail);
-                    let removal: Value = has_left.then_some(true).into();
-                    let values = fields.iter().chain([&removal]);
-                    batch.columns.iter_mut().zip(values).for_each(|(column, value)| column.push_copy(value));
+                    batch.columns.iter_mut().zip(&*fields).for_each(|(column, value)| column.push_copy(value));
+                    if let Some(removals) = batch.columns.get_mut(fields.len()) {
+                        removals.push(has_left.then_some(true).into());
+                    }
                     self.rows += 1;
                 }
                 let Some(input) = *input else { continue };
@@ -106,15 +108,18 @@ impl Delivery {
                 let row = remake(&fields, &plan.feeds[node.feeds[input]].columns, facts);
                 if let Some(row) = row.filter(|_| steps.get() <= most) {
                     let place = OwnedPlace::with_tail(time, root, write_tail);
-                    self.inner.push(Reverse(Inner { place, input, row, steps }));
+                    self.inner.push(Reverse(Inner { place, input, row: row.into(), steps }));
                 }
             }
             *ordinal += 1;
-        }
+        });
     }
 
+    #[inline]
     fn batch(&mut self, output: usize, plan: &Plan, node: &Node) -> &mut Batch {
-        self.outputs.resize_with(node.outputs.len(), Batch::default);
+        if self.outputs.is_empty() {
+            self.outputs.resize_with(node.outputs.len(), Batch::default);
+        }
         let batch = &mut self.outputs[output];
         if batch.is_empty() {
             let fields = match &node.outputs[output] {
@@ -128,9 +133,9 @@ impl Delivery {
 }
 
 /// The row that `columns` make of `row`, unless one fails.
-fn remake(row: &Row, columns: &[Expr], facts: &Facts<'_>) -> Option<Row> {
+fn remake<'r>(row: &'r [Value], columns: &[Expr], facts: &Facts<'_>) -> Option<Cow<'r, [Value]>> {
     if columns.len() == row.len() && columns.iter().enumerate().all(|(at, column)| column.as_column() == Some(at)) {
-        return Some(row.clone());
+        return Some(row.into());
     }
     facts.soundly(|| columns.iter().map(|column| of_row(column, row, facts)).collect())
 }

@@ -8,15 +8,17 @@ use epl_compiler::plan::reactor::{self, Source, Tap};
 use epl_compiler::time::Micros;
 use epl_compiler::{Type, Value};
 
-use super::alarms::{Alarms, Appointment, Timers, Wake, rank};
+use super::alarms::{Alarms, Wake, rank};
 use super::automaton::{Automaton, Run};
 use super::delivery::{Cause, Delivery};
 use super::event::Event;
 use super::few::Few;
 use super::flat::{States, Transition};
+use super::given::Given;
 use super::partitions::{OWN, Partitions};
 use super::results::Candidates;
-use super::statement::{Given, Reaction, State, Stimulus, project};
+use super::statement::{Reaction, State, Stimulus, project};
+use super::timers::{Appointment, Timer, Timers};
 use super::tuple::Facts;
 use super::warm::AHEAD;
 use crate::data::{Place, root};
@@ -154,11 +156,11 @@ impl Dispatcher {
         Self {
             scopes,
             statements,
-            timers: Timers::new(),
+            timers: Timers::default(),
             delivery: Delivery::default(),
             recent: (0, 0),
             turn: 0,
-            given: Vec::new(),
+            given: Given::default(),
             candidates: Candidates::default(),
             failures: RefCell::default(),
         }
@@ -363,7 +365,7 @@ impl Dispatcher {
             subselects: &[],
             failures: &self.failures,
         };
-        let alarms = &mut Alarms { timers: &mut self.timers, now, statement: 0, slot: 0, key: &[], rank: None };
+        let alarms = &mut Alarms { timers: &mut self.timers, now, statement: 0, slot: 0 };
         let mut run = Run { automaton: &mut automaton, nodes, facts, alarms, matches: Few::new() };
         action(&mut run);
         let matches = run.matches.len() as u32;
@@ -372,29 +374,25 @@ impl Dispatcher {
 
     /// Fires the next timers: all those of one time, statement and partition.
     pub fn fire(&mut self, plan: &reactor::Reactor, context: &mut Context<'_>) {
-        let Some((appointment, wake)) = self.timers.pop_first() else { return };
-        let mut wakes: Few<Wake, 2> = Few::from_iter([wake]);
-        while self.timers.first().is_some_and(|next| next.0 == appointment) {
-            wakes.extend(self.timers.pop_first().map(|next| next.1));
-        }
-        let Appointment { time, statement, rank, slot } = appointment;
+        let rank = |timer: &Timer| rank(self.scopes[plan.statements[timer.statement as usize].scope].key(timer.slot));
+        let Some(Appointment { time, statement, slot, rank, wakes }) = self.timers.pop(rank) else { return };
         let turn = Turn::new(plan, Cause { place: Place::at(time, root::TIMER), rank: Some(rank), steps: None }, slot);
         let scope = plan.statements[statement as usize].scope;
         self.turn += 1;
         if wakes[0] == Wake::Start {
             self.begin_only_partition(scope, turn, context);
         }
-        self.react(statement as usize, Stimulus::Timers(wakes), turn, context);
+        self.react(statement as usize, Stimulus::Timers(&wakes), turn, context);
         self.end_if_idle(scope, turn);
     }
 
-    /// Reads the state of the partitions whose timers come next.
-    pub fn warm_timers(&self, plan: &reactor::Reactor) {
-        let scope = |appointment: &Appointment| plan.statements[appointment.statement as usize].scope;
-        let next: Few<&Appointment, AHEAD> = self.timers.iter().take(AHEAD).map(|timer| &timer.0).collect();
+    /// Fetches the state of the partitions whose timers come next.
+    #[inline]
+    pub fn warm_timers(&mut self, plan: &reactor::Reactor) {
+        let scope = |timer: &Timer| plan.statements[timer.statement as usize].scope;
+        let Some(next) = self.timers.look_ahead(AHEAD) else { return };
         for run in next.chunk_by(|a, b| scope(a) == scope(b)) {
-            self.scopes[scope(run[0])]
-                .warm(&run.iter().map(|appointment| appointment.slot).collect::<Few<u32, AHEAD>>(), false);
+            self.scopes[scope(run[0])].warm(&run.iter().map(|timer| timer.slot).collect::<Vec<_>>(), false);
         }
     }
 
@@ -402,9 +400,9 @@ impl Dispatcher {
     pub fn schedule_start(&mut self, plan: &reactor::Reactor, scope: usize, time: Micros) {
         let is_due = plan.scopes[scope].keys.is_empty() && self.scopes[scope].live() == 0;
         let first = plan.statements.iter().position(|statement| is_due && statement.scope == scope);
-        self.timers.extend(first.map(|statement| {
-            (Appointment { time, statement: statement as u32, rank: rank(&[]), slot: 0 }, Wake::Start)
-        }));
+        if let Some(statement) = first {
+            self.timers.set(Timer { time, statement: statement as u32, slot: 0, wake: Wake::Start });
+        }
     }
 
     #[inline(never)]
@@ -423,9 +421,9 @@ impl Dispatcher {
         let mut state = needs_state.then(take).map(|state| state.unwrap_or_else(|| Box::new(State::new(plan))));
         let (key, registers) = (partitions.key(slot), partitions.registers(slot));
         let facts = Facts { plan, now, event, key, event_key, registers, subselects: &[], failures: &self.failures };
-        let alarms =
-            &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot, key, rank: cause.rank };
-        let reaction = Reaction { facts, alarms, is_implied, given: &mut self.given, candidates: &mut self.candidates };
+        let alarms = &mut Alarms { timers: &mut self.timers, now, statement: index as u32, slot };
+        let reaction =
+            Reaction { facts: &facts, alarms, is_implied, given: &mut self.given, candidates: &mut self.candidates };
         match &mut state {
             Some(state) => {
                 let breadth = state.breadth();

@@ -6,7 +6,7 @@ use epl_compiler::Value;
 use epl_compiler::expr::Expr;
 use epl_compiler::plan::reactor::Tap;
 
-use super::tuple::Row;
+use super::tuple::{Row, row_of};
 use crate::data::{Batch, Cells};
 
 pub(super) struct Event<'a> {
@@ -46,7 +46,7 @@ impl<'a> Event<'a> {
     pub fn row(&self) -> Row {
         let read = || {
             let (batch, row) = self.stored.expect("an event that has no row is in a batch");
-            batch.columns.iter().map(|column| column.get(row)).collect()
+            row_of(&batch.columns, |column| column.get(row))
         };
         self.row.get_or_init(read).clone()
     }

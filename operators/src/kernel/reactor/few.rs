@@ -42,7 +42,7 @@ impl<T, const N: usize> FromIterator<T> for Few<T, N> {
 impl<T: Clone, const N: usize> Clone for Few<T, N> {
     #[inline(always)]
     fn clone(&self) -> Self {
-        self.iter().cloned().collect()
+        Self::from_iter(self.iter().cloned())
     }
 }
 

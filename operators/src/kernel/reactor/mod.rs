@@ -11,6 +11,7 @@ mod dispatch;
 mod event;
 mod few;
 mod flat;
+mod given;
 mod key_map;
 mod pairs;
 mod partitions;
@@ -20,6 +21,7 @@ mod revival;
 mod saved;
 mod statement;
 mod subselect;
+mod timers;
 mod tuple;
 mod warm;
 mod window;
@@ -29,10 +31,11 @@ use std::sync::Arc;
 use epl_compiler::plan::reactor;
 use epl_compiler::time::Micros;
 
-use self::alarms::{Appointment, Wake};
+use self::alarms::Wake;
 use self::delivery::{Cause, Inner};
 use self::dispatch::{Audience, Dispatcher, Prepared, Turn};
 use self::event::{Event, column, symbols};
+use self::timers::Timer;
 use self::warm::AHEAD;
 use super::{Context, Kernel};
 use crate::data::key::Keys;
@@ -74,6 +77,24 @@ impl Reactor {
         }
     }
 
+    /// What comes first in event order, and its time.
+    #[inline]
+    fn next(&self) -> Option<(Micros, Next)> {
+        let mut first = self.dispatcher.timers.next_time().map(|time| (Place::at(time, root::TIMER), Next::Timer));
+        let mut offer = |other| {
+            if first.as_ref().is_none_or(|first| other < *first) {
+                first = Some(other);
+            }
+        };
+        for (at, feed) in self.loaded.iter().enumerate() {
+            offer((feed.events.ends.get(feed.next), Next::Feed(feed.input, at)));
+        }
+        if let Some(inner) = self.dispatcher.delivery.inner.peek() {
+            offer((inner.0.place.get(), Next::Inner));
+        }
+        first.map(|(place, next)| (place.time, next))
+    }
+
     /// Handles the events of one feed, from its next one, until something else may come first.
     fn run_feed(&mut self, at: usize, until: Micros, context: &mut Context<'_>) {
         let Self { plan, audiences, loaded, dispatcher, began } = self;
@@ -88,7 +109,7 @@ impl Reactor {
         loop {
             if *next == *warmed {
                 let are_tables = audiences[*input].iter().all(|audience| audience.can_coast);
-                *warmed = times.len().min(*next + if are_tables { 8 * AHEAD } else { AHEAD });
+                *warmed = times.len().min(*next + if are_tables { 10 * AHEAD } else { AHEAD });
                 for (audience, Prepared { slots, .. }) in audiences[*input].iter().zip(&*prepared) {
                     dispatcher.scopes[audience.scope]
                         .warm(slots.get(*next..*warmed).unwrap_or_default(), audience.can_coast);
@@ -99,7 +120,7 @@ impl Reactor {
                 && dispatcher.delivery.inner.is_empty()
             {
                 // The last event before the stop is left, so that each turn of the loop has one.
-                let stop = dispatcher.timers.first().map_or(stop, |timer| timer.0.time.min(stop));
+                let stop = dispatcher.timers.next_time().map_or(stop, |time| time.min(stop));
                 let later = &times[*next + 1..*warmed];
                 let count = if times[*warmed - 1] < stop { later.len() } else { later.partition_point(|&t| t < stop) };
                 (*next, told) = dispatcher.coast(audience, &prepared[0], *next..*next + count);
@@ -115,7 +136,7 @@ impl Reactor {
             }
             *next += 1;
             let Some(&time) = times.get(*next) else { return drop(loaded.remove(at)) };
-            let has_timer = dispatcher.timers.first().is_some_and(|timer| timer.0.time <= time);
+            let has_timer = dispatcher.timers.next_time().is_some_and(|due| due <= time);
             if time >= stop || has_timer || !dispatcher.delivery.inner.is_empty() || dispatcher.delivery.rows > ROOM {
                 return;
             }
@@ -177,17 +198,7 @@ impl Kernel for Reactor {
     fn run(&mut self, until: Micros, context: &mut Context<'_>) -> (Batch, Micros) {
         let (mut now, mut timers_fired) = (Micros::MIN, 0);
         let reached = loop {
-            let timer = self.dispatcher.timers.first().map(|timer| (Place::at(timer.0.time, root::TIMER), Next::Timer));
-            let inner = self.dispatcher.delivery.inner.peek().map(|inner| (inner.0.place.get(), Next::Inner));
-            let feeds = self
-                .loaded
-                .iter()
-                .enumerate()
-                .map(|(at, feed)| (feed.events.ends.get(feed.next), Next::Feed(feed.input, at)));
-            let Some((time, next)) = feeds.chain(timer).chain(inner).min().map(|(place, next)| (place.time, next))
-            else {
-                break until;
-            };
+            let Some((time, next)) = self.next() else { break until };
             if time >= until || (time > now && self.dispatcher.delivery.rows + timers_fired > ROOM) {
                 break time.min(until);
             }
@@ -197,9 +208,7 @@ impl Kernel for Reactor {
             now = time;
             match next {
                 Next::Timer => {
-                    if timers_fired % AHEAD == 0 {
-                        self.dispatcher.warm_timers(&self.plan);
-                    }
+                    self.dispatcher.warm_timers(&self.plan);
                     timers_fired += 1;
                     self.dispatcher.fire(&self.plan, context);
                 }
@@ -226,11 +235,11 @@ impl Kernel for Reactor {
     }
 
     fn next_due(&self) -> Option<Micros> {
-        self.dispatcher.timers.first().map(|timer| timer.0.time)
+        self.dispatcher.timers.next_time()
     }
 
     fn count_pending(&self, context: &mut Context<'_>) {
-        for (Appointment { time, statement, .. }, wake) in &self.dispatcher.timers {
+        for Timer { time, statement, wake, .. } in self.dispatcher.timers.sorted() {
             let views = &self.plan.statements[*statement as usize].views;
             let is_window = match wake {
                 Wake::Start => continue,

@@ -4,7 +4,7 @@ use epl_compiler::plan::reactor::{Join, JoinKind, Selector, Shape};
 use foldhash::HashSet;
 
 use super::few::Few;
-use super::tuple::{Delta, Facts, Item};
+use super::tuple::{Delta, Facts, Item, Tuple};
 use super::window::ViewState;
 
 /// Appends the pairs that `item`, of `side`, is in. In an outer join, an item with no partner stands alone.
@@ -13,7 +13,10 @@ fn pair(join: &Join, side: usize, item: &Item, views: &[ViewState], facts: &Fact
     let id = |other: u64| if side == 0 { (item.id.0, other) } else { (other, item.id.0) };
     for other in views[1 - side].find(&env.key(facts.plan.views[side].index.iter().flatten())) {
         if env.with(&other.tuple).holds(&join.on) {
-            pairs.push(Item { id: id(other.id.0), tuple: item.tuple.iter().chain(&other.tuple).cloned().collect() });
+            let mut tuple = Tuple::new();
+            tuple.reserve_exact(item.tuple.len() + other.tuple.len());
+            tuple.extend(item.tuple.iter().chain(&other.tuple).cloned());
+            pairs.push(Item { id: id(other.id.0), tuple });
         }
     }
     if pairs.len() == known && [JoinKind::Full, [JoinKind::Left, JoinKind::Right][side]].contains(&join.kind) {

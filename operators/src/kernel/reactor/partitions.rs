@@ -8,6 +8,7 @@ use epl_compiler::plan::reactor::Scope;
 use super::statement::State;
 use super::warm::{self, Warm};
 use crate::data::key::{self, Dictionary, Keys};
+use crate::data::{prefetch, prefetch_at};
 
 /// In place of a state of a pattern's table: the partition has not begun.
 const VACANT: u32 = u32::MAX;
@@ -116,7 +117,9 @@ impl Partitions {
     }
 
     pub fn state_mut(&mut self, cell: usize) -> &mut Option<Box<State>> {
-        self.states.resize_with(self.states.len().max(cell + 1), || None);
+        if self.states.len() <= cell {
+            self.states.resize_with(cell + 1, || None);
+        }
         &mut self.states[cell]
     }
 
@@ -144,20 +147,34 @@ impl Partitions {
         }
     }
 
-    /// Reads the state of some partitions, which are about to get an event or a timer. Tables need only the first step.
+    /// Fetches the state of some partitions, which are about to get an event or a timer. Tables need only the first step.
     #[inline]
     pub fn warm(&self, slots: &[u32], are_tables: bool) {
         if self.live < warm::FEWEST_PARTITIONS {
             return;
         }
-        let is_set = |values: &[Value]| usize::from(values.first().is_some_and(Value::is_null));
-        warm::keep(slots.iter().map(|&slot| self.flat[self.cell(slot, 0)] as usize));
+        slots.iter().for_each(|&slot| prefetch_at(&self.flat, self.cell(slot, 0)));
         if !are_tables {
-            let states =
-                slots.iter().flat_map(|&slot| self.cell(slot, 0)..self.cell(slot + 1, 0)).map(|cell| self.state(cell));
-            warm::keep(slots.iter().map(|&slot| is_set(self.key(slot)) + is_set(self.registers(slot))));
-            warm::keep(states.clone().flatten().map(|state| state.size()));
-            warm::keep(states.flatten().map(|state| state.warm()));
+            self.warm_states(slots);
         }
+    }
+
+    #[inline(never)]
+    fn warm_states(&self, slots: &[u32]) {
+        for &slot in slots {
+            prefetch_at(&self.states, self.cell(slot, 0));
+            prefetch(self.key(slot));
+            prefetch(self.registers(slot));
+        }
+        let mut states = Vec::with_capacity(slots.len());
+        for position in 0..self.statements {
+            states.extend(slots.iter().filter_map(|&slot| self.state(self.cell(slot, position))));
+        }
+        states.iter().for_each(|&state| prefetch(state));
+        // Each step is written out, so that it is compiled with nothing of the others in it.
+        states.iter().for_each(|state| state.warm(0));
+        states.iter().for_each(|state| state.warm(1));
+        states.iter().for_each(|state| state.warm(2));
+        states.iter().for_each(|state| state.warm(3));
     }
 }

@@ -14,8 +14,9 @@ pub(super) use self::saved::SavedRecognizer;
 use super::alarms::{Alarms, Wake};
 use super::few::Few;
 use super::key_map::KeyMap;
-use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
-use super::warm::Warm;
+use super::tuple::{Delta, Facts, Item, Key, Row, Tuple, row_of};
+use super::warm::{Warm, reach};
+use crate::data::prefetch;
 
 /// A stretch of one partition's rows, and which variable took each.
 #[derive(Clone)]
@@ -104,14 +105,10 @@ impl Partition {
     /// whether each could still grow.
     fn advance(&mut self, plan: &Recognize, row_tag: Tag, facts: &Facts<'_>) -> Vec<(Stretch, bool)> {
         let back = |count: usize| self.rows.len().checked_sub(count + 1).map(|at| [(row_tag, self.rows[at].1.clone())]);
-        let previous = plan
-            .previous
-            .1
-            .iter()
-            .map(|(count, value)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value)));
-        let mut current: Few<(Tag, Row), 2> =
-            self.rows.back().map(|row| (row_tag, row.1.clone())).into_iter().collect();
-        current.extend((!plan.previous.1.is_empty()).then(|| (plan.previous.0, previous.collect())));
+        let previous =
+            |(count, value): &(usize, _)| back(*count).map_or(Value::Null, |row| facts.of(&row).value(value));
+        let mut current = Few::<(Tag, Row), 2>::from_iter(self.rows.back().map(|row| (row_tag, row.1.clone())));
+        current.extend((!plan.previous.1.is_empty()).then(|| (plan.previous.0, row_of(&plan.previous.1, previous))));
 
         let mut starts = Few::new();
         follow(&plan.program, 0, &mut starts);
@@ -187,18 +184,21 @@ impl Partition {
             .map(|stretch| stretch.first - self.dropped)
             .min();
         let spare = self.rows.len().saturating_sub(depth).min(needed.map_or(usize::MAX, |needed| needed as usize));
-        self.rows.drain(..spare);
+        (0..spare).for_each(|_| drop(self.rows.pop_front()));
         self.dropped += spare as u64;
         !self.rows.is_empty()
     }
 }
 
 impl Warm for Recognizer {
-    fn warm(&self) -> usize {
-        self.partitions.first().map_or(0, |Partition { rows, attempts, .. }| {
-            let ends = rows.front().map(|row| &row.1).warm() + rows.back().map(|row| &row.1).warm();
-            ends + attempts.iter().take(4).map(|attempt| attempt.1.runs.len()).sum::<usize>()
-        })
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        let Some(Partition { rows, attempts, .. }) = self.partitions.first() else { return };
+        reach(rows.front(), steps);
+        reach(rows.back(), steps);
+        if steps == 0 {
+            prefetch(&attempts[..attempts.len().min(4)]);
+        }
     }
 }
 
@@ -257,6 +257,9 @@ impl Recognizer {
                         Skip::ToNextRow => matches.iter().map(|found| found.0.first).max(),
                         Skip::ToCurrentRow => None,
                     };
+                    if matches.is_empty() {
+                        return Vec::new();
+                    }
                     partition.attempts.retain(|attempt| Some(attempt.1.first) > last_skipped);
                     return matches.into_iter().map(|found| found.0).collect();
                 };

@@ -13,6 +13,7 @@ use super::key_map::KeyMap;
 use super::tuple::{Delta, Env, Facts, Item, Key, Tuple};
 use super::warm::Warm;
 use crate::aggregate::sliding::Sliding;
+use crate::data::prefetch;
 
 /// All that a row is made from. `select` waits until the row is given, since it may read the clock.
 #[derive(Clone)]
@@ -111,9 +112,15 @@ pub(super) struct Results {
 }
 
 impl Warm for Results {
-    fn warm(&self) -> usize {
-        let totals = |group: &Group| group.totals.iter().map(Sliding::weight).sum::<usize>();
-        self.groups.first().map_or(0, |group| group.latest.warm() + totals(group)) + usize::from(self.pace.is_some())
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        if let (Some(group), 0) = (self.groups.first(), steps) {
+            group.latest.warm(0);
+            prefetch(&group.totals[..]);
+        }
+        if let (Some(pace), 0) = (self.pace.as_deref(), steps) {
+            prefetch(pace);
+        }
     }
 }
 

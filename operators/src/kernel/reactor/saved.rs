@@ -9,12 +9,13 @@ use epl_compiler::plan::reactor::{Source, Statement};
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
-use super::alarms::{Alarms, Appointment, Timers, Wake};
+use super::alarms::{Alarms, Wake};
 use super::automaton::{Automaton, Run, SavedAutomaton};
 use super::flat::States;
 use super::partitions::{OWN, Partitions};
 use super::revival::{Revival, SavedKey, restore_key, save_key};
 use super::statement::{SavedState, State};
+use super::timers::{Timer, Timers};
 use super::tuple::Facts;
 use super::{Inner, Reactor};
 use crate::data::key::Keys;
@@ -81,7 +82,7 @@ fn with_facts<T>(
         subselects: &[],
         failures: &RefCell::default(),
     };
-    action(&facts, &mut Alarms { timers, now: BEGINNING, statement: index as u32, slot, key, rank: None })
+    action(&facts, &mut Alarms { timers, now: BEGINNING, statement: index as u32, slot })
 }
 
 /// Makes the start of the pattern state 0 of its table, as the first partition to begin would have.
@@ -144,7 +145,7 @@ impl Reactor {
             }
         }
         let mut blocks: BTreeMap<usize, Vec<SavedTimer>> = BTreeMap::new();
-        for (Appointment { time, statement, slot, .. }, wake) in &self.dispatcher.timers {
+        for Timer { time, statement, slot, wake } in self.dispatcher.timers.sorted() {
             let wake = match wake {
                 Wake::Start | Wake::Pattern(..) => continue,
                 Wake::Window(view, key) => SavedWake::Window(*view, save_key(key)),
@@ -322,7 +323,7 @@ impl Size for Reactor {
             .iter()
             .map(|inner| size_of::<Inner>() + size_of_val(inner.0.place.get().tail) + inner.0.row.heap(sample));
         self.sizes(sample).into_iter().chain(outputs).sum::<usize>()
-            + 3 * size_of::<(Appointment, Wake)>() / 2 * timers.len()
+            + timers.bytes()
             + extrapolate(delivery.inner.len(), sample, inner)
     }
 }

@@ -13,22 +13,24 @@ use super::alarms::{Alarms, Wake};
 use super::automaton::{Automaton, Run};
 use super::event::Event;
 use super::few::Few;
+use super::given::Given;
 use super::pairs;
 use super::recognize::Recognizer;
 use super::results::{Candidate, Candidates, Results};
 use super::subselect::SubselectState;
-use super::tuple::{Delta, Env, Facts, Item, Key, Row, Tuple};
-use super::warm::Warm;
+use super::tuple::{Delta, Facts, Item, Key, Tuple};
+use super::warm::{Warm, reach};
 use super::window::ViewState;
 use crate::aggregate::sliding::total_order;
 
 /// What a statement reacts to.
+#[derive(Clone, Copy)]
 pub(super) enum Stimulus<'a> {
     /// Its partition begins.
     Start,
     Event(&'a Event<'a>),
     /// Its timers of one time.
-    Timers(Few<Wake, 2>),
+    Timers(&'a [Wake]),
     /// So many matches of its pattern, which was run as a table.
     Matches(u32),
 }
@@ -50,12 +52,9 @@ pub(super) fn project(stimulus: Stimulus<'_>, Reaction { facts, given, .. }: Rea
     };
     let env = facts.of(entry.as_slice());
     for _ in (0..count).filter(|_| [&view.filter, &plan.condition, &plan.having].iter().all(|test| env.holds(test))) {
-        given.extend(select(env).map(|row| (row, false)));
+        given.select(env, false);
     }
 }
-
-/// The rows of one reaction, each with whether it has left.
-pub(super) type Given = Vec<(Row, bool)>;
 
 pub(super) struct State {
     subselects: Vec<SubselectState>,
@@ -72,7 +71,7 @@ struct Main {
 
 /// What a reaction works with.
 pub(super) struct Reaction<'a, 't> {
-    pub facts: Facts<'a>,
+    pub facts: &'a Facts<'a>,
     pub alarms: &'a mut Alarms<'t>,
     /// Whether the planner found the partition's key in the statement itself.
     pub is_implied: bool,
@@ -82,13 +81,24 @@ pub(super) struct Reaction<'a, 't> {
 }
 
 impl Warm for State {
-    fn warm(&self) -> usize {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
         let Main { views, automaton, recognizer, results } = &self.main;
-        let views = views.iter().chain(self.subselects.iter().map(|subselect| &subselect.view));
-        views.map(Warm::warm).sum::<usize>()
-            + automaton.as_deref().warm()
-            + recognizer.as_deref().warm()
-            + results.warm()
+        match &views[..] {
+            [only] => only.warm(steps),
+            views => reach(views, steps),
+        }
+        reach(&self.subselects, steps);
+        reach(automaton.as_deref(), steps);
+        reach(recognizer.as_deref(), steps);
+        results.warm(steps);
+    }
+}
+
+impl Warm for SubselectState {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        self.view.warm(steps);
     }
 }
 
@@ -97,11 +107,6 @@ impl State {
         let views = (plan.subselects.len()..plan.views.len()).map(|_| ViewState::default()).collect();
         let subselects = plan.subselects.iter().map(|_| SubselectState::default()).collect();
         Self { subselects, main: Main { views, automaton: None, recognizer: None, results: Results::default() } }
-    }
-
-    /// Reads across the state itself, without following a pointer.
-    pub fn size(&self) -> usize {
-        self.subselects.len() + self.main.views.len() + usize::from(self.main.results.is_blank())
     }
 
     /// Hands it a pattern that has outgrown its table.
@@ -126,13 +131,13 @@ impl State {
         // A subselect's window takes an event before the statement does.
         for (plan, state) in facts.plan.subselects.iter().zip(&mut self.subselects) {
             let mut delta = Delta::default();
-            feed_view(&mut state.view, plan.view, &stimulus, (&facts, alarms), &mut delta);
-            state.apply(plan, &delta, &facts);
+            feed_view(&mut state.view, plan.view, stimulus, (facts, alarms), &mut delta);
+            state.apply(plan, &delta, facts);
         }
         self.main.react(
             stimulus,
             &mut Reaction {
-                facts: Facts { subselects: &self.subselects, ..facts },
+                facts: &Facts { subselects: &self.subselects, ..*facts },
                 alarms,
                 is_implied,
                 given,
@@ -147,13 +152,13 @@ impl State {
 fn feed_view(
     state: &mut ViewState,
     index: usize,
-    stimulus: &Stimulus<'_>,
+    stimulus: Stimulus<'_>,
     (facts, alarms): (&Facts<'_>, &mut Alarms<'_>),
     delta: &mut Delta,
 ) {
     match (stimulus, facts.plan.views[index].tap) {
         (Stimulus::Event(event), Some((tap, tag))) if event.passes(&facts.plan.taps[tap]) => {
-            state.insert(index, [(tag, event.row())].into_iter().collect(), facts, alarms, delta);
+            state.insert(index, Tuple::from_iter([(tag, event.row())]), facts, alarms, delta);
         }
         (Stimulus::Timers(wakes), _) => {
             for wake in wakes {
@@ -170,15 +175,15 @@ fn feed_view(
 
 impl Main {
     fn react(&mut self, stimulus: Stimulus<'_>, reaction: &mut Reaction<'_, '_>) {
-        let facts = &{ reaction.facts };
-        let wakes = if let Stimulus::Timers(wakes) = &stimulus { &wakes[..] } else { &[] };
+        let facts = reaction.facts;
+        let wakes = if let Stimulus::Timers(wakes) = stimulus { wakes } else { &[] };
         let mut delta = Delta::default();
-        feed_view(&mut self.views[0], 0, &stimulus, (facts, reaction.alarms), &mut delta);
+        feed_view(&mut self.views[0], 0, stimulus, (facts, reaction.alarms), &mut delta);
         match &facts.plan.source {
             Source::Stream => self.update(&mut delta, reaction),
             Source::Pattern(_) => {
                 self.update(&mut delta, reaction);
-                for tuple in self.matches(&stimulus, reaction) {
+                for tuple in self.matches(stimulus, reaction) {
                     delta = Delta::default();
                     self.views[0].insert(0, tuple, facts, reaction.alarms, &mut delta);
                     self.update(&mut delta, reaction);
@@ -186,7 +191,7 @@ impl Main {
             }
             Source::Join(join) => {
                 let mut right = Delta::default();
-                feed_view(&mut self.views[1], 1, &stimulus, (facts, reaction.alarms), &mut right);
+                feed_view(&mut self.views[1], 1, stimulus, (facts, reaction.alarms), &mut right);
                 let deltas = [&delta, &right];
                 let mut pairs = pairs::apply(join, deltas, &mut self.views, facts);
                 if join.unidirectional.is_some_and(|side| !deltas[side].is_empty()) {
@@ -211,11 +216,11 @@ impl Main {
         }
     }
 
-    fn matches(&mut self, stimulus: &Stimulus<'_>, reaction: &mut Reaction<'_, '_>) -> Few<Tuple, 1> {
-        let (facts, is_new) = (&reaction.facts, self.automaton.is_none());
+    fn matches(&mut self, stimulus: Stimulus<'_>, reaction: &mut Reaction<'_, '_>) -> Few<Tuple, 1> {
+        let (facts, is_new) = (reaction.facts, self.automaton.is_none());
         let Source::Pattern(nodes) = &facts.plan.source else { unreachable!("the source is a pattern") };
         match stimulus {
-            Stimulus::Matches(count) => return (0..*count).map(|_| Tuple::new()).collect(),
+            Stimulus::Matches(count) => return (0..count).map(|_| Tuple::new()).collect(),
             // The timers of a pattern's window or output may fire while the pattern itself is in a table.
             Stimulus::Timers(_) if is_new => return Few::new(),
             _ => {}
@@ -243,8 +248,8 @@ impl Main {
             return;
         }
         let has_one_group = reaction.is_implied && !reaction.facts.plan.totals.is_empty();
-        let is_due = self.results.update(delta, has_one_group, (&reaction.facts, reaction.alarms), reaction.candidates);
-        give(reaction.candidates, &reaction.facts, reaction.given);
+        let is_due = self.results.update(delta, has_one_group, (reaction.facts, reaction.alarms), reaction.candidates);
+        give(reaction.candidates, reaction.facts, reaction.given);
         if is_due {
             self.flush(true, reaction);
         }
@@ -252,7 +257,7 @@ impl Main {
 
     /// During an update, a batch window still shows the batch that it is releasing.
     fn flush(&mut self, is_in_update: bool, reaction: &mut Reaction<'_, '_>) {
-        let facts = &reaction.facts;
+        let facts = reaction.facts;
         let contents = || -> Option<Vec<Item>> {
             match &facts.plan.source {
                 Source::Join(join) => Some(pairs::contents(join, &self.views, facts)),
@@ -295,20 +300,8 @@ fn give(candidates: &mut Candidates, facts: &Facts<'_>, given: &mut Given) {
         }
         let (skipped, most) = plan.limit.unwrap_or((0, u64::MAX));
         for candidate in candidates.iter().skip(skipped as usize).take(most as usize) {
-            if let Some(row) = select(candidate.env(facts)) {
-                given.push((row, has_left));
-            }
+            given.select(candidate.env(facts), has_left);
         }
         candidates.clear();
     }
-}
-
-fn select(env: Env<'_>) -> Option<Row> {
-    env.facts.soundly(|| {
-        let row = env.values(&env.facts.plan.select);
-        if row.iter().any(|value| matches!(value, Value::Double(double) if !double.is_finite())) {
-            env.facts.settle(Err("a result is infinite or not a number".into()));
-        }
-        row
-    })
 }

@@ -22,6 +22,17 @@ pub(super) type Tuple = Few<(Tag, Row), 1>;
 /// Some values, as bytes that are equal exactly if the values are.
 pub(super) type Key = SmallVec<[u8; 16]>;
 
+/// The row whose values `value` makes of `sources`. They are written where they will stay, since a value that is moved
+/// just after it was made stalls the processor.
+#[inline(always)]
+pub(super) fn row_of<S>(sources: &[S], mut value: impl FnMut(&S) -> Value) -> Row {
+    let mut row: Row = sources.iter().map(|_| Value::Null).collect();
+    for (place, source) in Rc::get_mut(&mut row).expect("it is new").iter_mut().zip(sources) {
+        *place = value(source);
+    }
+    row
+}
+
 /// A tuple that has entered a window.
 #[derive(Clone)]
 pub(super) struct Item {
@@ -181,7 +192,7 @@ impl<'a> Env<'a> {
     }
 
     pub fn values(&self, exprs: &[Expr]) -> Row {
-        exprs.iter().map(|expr| self.value(expr)).collect()
+        row_of(exprs, |expr| self.value(expr))
     }
 
     /// The key that `parts` make, and whether one of them is null.

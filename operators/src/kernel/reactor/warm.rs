@@ -1,42 +1,60 @@
-//! Reads the state of partitions shortly before it is needed.
+//! Fetches the state of partitions shortly before it is needed.
 //!
-//! With many keys, a reaction spends most of its time waiting for memory, one pointer after another. Following the
-//! pointers of several partitions in one short loop lets those waits overlap. No result depends on it.
+//! With many keys, a reaction spends most of its time waiting for memory, one pointer after another. So the pointers of
+//! several partitions are followed together, a step at a time, and those waits overlap. No result depends on it.
 
-use std::hint::black_box;
+use super::tuple::{Item, Row, Tuple};
+use crate::data::{prefetch, prefetch_at};
 
-use super::tuple::Tuple;
-
-/// How many partitions are read together.
-pub(super) const AHEAD: usize = 64;
+/// How many partitions are fetched together.
+pub(super) const AHEAD: usize = 48;
 /// The state of fewer partitions than this stays in the cache anyway.
-pub(super) const FEWEST_PARTITIONS: usize = 2048;
+pub(super) const FEWEST_PARTITIONS: usize = 1024;
 
-/// State that can read the parts of itself that its next reaction is likely to.
+/// State that knows which parts of itself its next reaction is likely to read.
 pub(super) trait Warm {
-    /// Returns a number that depends on what it has read, so that the reads are not optimised away.
-    fn warm(&self) -> usize;
+    /// Asks for those that are `steps + 1` pointers away. The nearer ones have been asked for already.
+    fn warm(&self, steps: usize);
+}
+
+/// Follows the pointer to `target`.
+#[inline(always)]
+pub(super) fn reach<'a, T: Warm + 'a>(target: impl IntoIterator<Item = &'a T>, steps: usize) {
+    for target in target {
+        if steps == 0 { prefetch(target) } else { target.warm(steps - 1) }
+    }
+}
+
+impl Warm for Row {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        if steps == 0 {
+            // The counts of an `Rc` lie just before its values, and an index wraps around.
+            prefetch_at(self, usize::MAX);
+            prefetch(&self[..self.len().min(4)]);
+        }
+    }
 }
 
 impl Warm for Tuple {
-    fn warm(&self) -> usize {
-        self.first().map_or(0, |(_, row)| row.warm())
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        if let Some((_, row)) = self.first().filter(|_| !self.spilled()) {
+            row.warm(steps);
+        }
     }
 }
 
-impl Warm for super::tuple::Row {
-    fn warm(&self) -> usize {
-        Self::strong_count(self) + self.last().map_or(0, |value| usize::from(value.is_null()))
+impl Warm for Item {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        self.tuple.warm(steps);
     }
 }
 
-impl<T: Warm> Warm for Option<&T> {
-    fn warm(&self) -> usize {
-        self.map_or(0, T::warm)
+impl<K, T: Warm> Warm for (K, T) {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        self.1.warm(steps);
     }
-}
-
-/// Keeps the reads that gave `sums`.
-pub(super) fn keep(sums: impl Iterator<Item = usize>) {
-    black_box(sums.fold(0, usize::wrapping_add));
 }

@@ -13,8 +13,9 @@ use foldhash::HashMap;
 pub(super) use self::saved::SavedView;
 use super::alarms::{Alarms, Wake};
 use super::key_map::KeyMap;
-use super::tuple::{Delta, Facts, Item, Key, Row, Tuple};
-use super::warm::Warm;
+use super::tuple::{Delta, Facts, Item, Key, Row, Tuple, row_of};
+use super::warm::{Warm, reach};
+use crate::data::prefetch;
 
 /// One window: the view's only one, or that of one key under `groupwin`.
 #[derive(Default)]
@@ -154,12 +155,20 @@ struct Extras {
 }
 
 impl Warm for ViewState {
-    fn warm(&self) -> usize {
-        let indexed = self.extras.as_ref().and_then(|extras| extras.index.first()?.front());
-        let (oldest, newest) = (self.only.queue.front(), self.only.queue.back());
-        oldest.map(|entry| &entry.1.tuple).warm()
-            + newest.map_or(0, |entry| entry.1.tuple.len())
-            + indexed.map_or(0, |item| item.tuple.len())
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        reach(self.only.queue.front(), steps);
+        if let (Some(newest), 0) = (self.only.queue.back(), steps) {
+            prefetch(newest);
+        }
+        reach(self.extras.as_deref(), steps);
+    }
+}
+
+impl Warm for Extras {
+    #[inline(always)]
+    fn warm(&self, steps: usize) {
+        reach(self.index.first().into_iter().flat_map(|items| items.iter().take(4)), steps);
     }
 }
 
@@ -233,7 +242,7 @@ impl ViewState {
             let earlier = count.checked_sub(1).map_or(Some(&bare), |at| self.extras.as_ref()?.history.get(at));
             earlier.map_or(Value::Null, |earlier| facts.of(earlier).value(value))
         };
-        tuple.push((*tag, lookbacks.iter().map(value).collect()));
+        tuple.push((*tag, row_of(lookbacks, value)));
         (depth > 0).then_some((bare, depth))
     }
 

@@ -45,7 +45,7 @@ impl Automaton {
             tuple: save_tuple(&instance.tuple),
             memory: match &instance.memory {
                 Memory::None | Memory::Waiting(..) => SavedMemory::None,
-                Memory::Timer(due, passed) => SavedMemory::Timer(*due, *passed),
+                Memory::Timer(alarm, passed) => SavedMemory::Timer(alarm.due, *passed),
                 Memory::Collected(count, events) => SavedMemory::Collected(*count, save_tuple(events)),
                 Memory::Operands(lists) => SavedMemory::Operands(
                     lists.iter().map(|list| list.iter().map(|tuple| save_tuple(tuple)).collect()).collect(),
@@ -78,7 +78,8 @@ impl Automaton {
                     let env = facts.of(&tuple);
                     let bound = filter.range.as_ref().map_or(Some(0), |range| ordinal(&env.value(&range.2)));
                     let wait = key_hash(&env, filter.keys.iter().map(|key| &key.1)).zip(bound);
-                    automaton.waiting.extend(wait.map(|(hash, bound)| ((node, hash, bound, serial), id)));
+                    wait.into_iter()
+                        .for_each(|(hash, bound)| automaton.waiting.insert((node, hash, bound, serial), id));
                     wait.map_or(Memory::None, |(hash, bound)| Memory::Waiting(hash, bound))
                 }
                 (SavedMemory::None, _) => Memory::None,
@@ -113,7 +114,7 @@ impl Size for Instance {
         let memory = match &self.memory {
             Memory::None | Memory::Waiting(..) | Memory::Timer(..) => 0,
             Memory::Collected(_, events) => of_all(events.len(), sample, events.iter().map(|event| &event.1)),
-            Memory::Operands(lists) => lists.iter().map(|list| list.heap(sample)).sum(),
+            Memory::Operands(lists) => lists.iter().map(|list| list[..].heap(sample)).sum(),
             Memory::Seen(seen) => of_all(2 * seen.keys.len() + seen.by_age.len(), sample, &seen.keys),
         };
         self.tuple.heap(sample) + memory

@@ -111,6 +111,38 @@ fn a_row_that_does_not_fit_is_a_failure_and_the_rest_go_on() {
     );
 }
 
+/// Rows that are sent together are read a field at a time, unless one of them is unlike the others.
+#[test]
+fn a_row_reads_the_same_among_many_as_alone() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Reading {
+        ts: i64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<u8>,
+        id: Option<String>,
+        v: u64,
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let reading = |at: i64| Reading {
+        ts: if random.u16(..1000) == 0 { i64::MAX } else { at / 3 },
+        note: Some(1).filter(|_| random.u16(..1000) > 0),
+        id: random.bool().then(|| "k".repeat(random.usize(..20))),
+        v: if random.u16(..1000) == 0 { u64::MAX } else { random.u64(..9) },
+    };
+    let readings: Vec<Reading> = (0..5000).map(reading).collect();
+    let fits = |reading: &&Reading| reading.ts < i64::MAX && reading.v < u64::MAX;
+    let mut expected: Vec<_> = readings.iter().filter(fits).map(|one| (one.ts, one.id.clone(), one.v)).collect();
+    expected.sort();
+    let sent: Vec<(u64, Reading)> = readings.iter().map(|reading| (0, reading.clone())).collect();
+    let rows = ALONE.run(&sent, |readings| {
+        let plan = plan("CREATE QUERY q SELECT a._end_time_ AS at, a.id, a.v FROM e a PATTERN a");
+        let builder = readings.epl(&plan, "e", Pace::epochs(0)).time_field("ts", TimeUnit::Milliseconds).ties_by("ts");
+        builder.run().unwrap().rows::<(i64, Option<String>, u64)>("q").unwrap()
+    });
+    assert!(expected.len() < readings.len());
+    assert_eq!(rows.into_iter().map(|row| row.1).collect::<Vec<_>>(), expected);
+}
+
 #[test]
 fn any_value_comes_back_as_it_went_in() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -101,14 +101,20 @@ impl Dictionary {
     pub fn intern(&mut self, keys: &Keys<'_>, rows: Range<usize>, slots: &mut Vec<u32>) {
         let first = slots.len();
         slots.resize(first + rows.len(), NO_SLOT);
+        let mut were_new = false;
         for (block, start) in slots[first..].chunks_mut(BLOCK).zip(rows.step_by(BLOCK)) {
-            self.glance(keys, start, block);
+            // A glance at new keys is wasted, unless the table is so large that it needs fetching.
+            if !were_new || self.keys.len() > 16 * CACHED_KEYS {
+                self.glance(keys, start, block);
+            }
+            let known = self.len();
             // Where keys repeat, most blocks have no other, and this test is far quicker than listing them.
             if block.iter().fold(false, |any, &slot| any | (slot >= UNSURE)) {
                 for at in positions(block.iter().map(|&slot| slot >= UNSURE)).into_iter().map(|at| at as usize) {
                     block[at] = self.settle(self.words(keys, start + at), || keys.get(start + at));
                 }
             }
+            were_new = 4 * (self.len() - known) > 3 * block.len();
         }
     }
 

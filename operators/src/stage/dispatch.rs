@@ -45,12 +45,17 @@ impl Outbox {
         if events.is_empty() {
             return;
         }
-        let shared = plan.sharing.scans.get(&stream);
+        let (shared, mut last) = (plan.sharing.scans.get(&stream), None::<(&Vec<Expr>, _)>);
         for &id in shared.map_or(&plan.streams[stream].readers, |scan| &scan.unshared) {
             let feed = &plan.feeds[id];
             if Some(feed.node) != sender.skipped && sender.serves(plan, id) {
-                let rows = Scan { events, node: feed.node, rejections: &mut self.rejections }.filter(&feed.filter);
+                // Neighbours often filter alike. A filter that has failed runs again, to report that for each node.
+                let (known, same) = (self.rejections.len(), last.take().filter(|last| *last.0 == feed.filter));
+                let mut scan = Scan { events, node: feed.node, rejections: &mut self.rejections };
+                let rows = same.map_or_else(|| scan.filter(&feed.filter), |same| same.1);
+                let is_sound = self.rejections.len() == known;
                 self.send_rows(plan, (id, feed), events, rows.as_deref(), sender);
+                last = is_sound.then_some((&feed.filter, rows));
             }
         }
         if shared.is_none() {

@@ -9,6 +9,7 @@ use epl_compiler::time::{self, Micros, to_millis};
 use timely_epl::Events;
 use timely_epl::data::{Batch, Column, Position};
 
+use crate::cell::{self, Cell};
 use crate::chunker::Chunk;
 use crate::format::csv::Grid;
 use crate::format::{Record, json};
@@ -197,7 +198,9 @@ pub(crate) fn decode_columns(layout: &Layout, chunk: &Chunk) -> Option<Decoded> 
     let ends: Vec<Micros> = match grid.whole_numbers(field.slot) {
         Some(numbers) => numbers.into_iter().map(|whole| Written::Number(whole, 0).micros(field.unit)).collect(),
         None => {
-            let end = |cell| Some(Written::read(cell, &layout.calendar).ok()?.micros(field.unit));
+            let whole = |cell: Cell<'_>| cell::int(cell.bytes).map(|whole| Written::Number(whole, 0));
+            let end =
+                |cell| Some(whole(cell).or_else(|| Written::read(cell, &layout.calendar).ok())?.micros(field.unit));
             grid.column(field.slot).map(end).collect::<Option<_>>()?
         }
     };

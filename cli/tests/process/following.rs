@@ -2,10 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::process::Command;
 
 use crate::job::Job;
-use crate::service::{ECHO, Service, TIMEOUT, event, now, numbered, rest};
+use crate::service::{ECHO, Service, TIMEOUT, event, now, numbered, rest, tool};
 
 const FOLLOW: &str = "--input app.log --follow --idle off --lateness 0";
 
@@ -49,13 +48,14 @@ fn a_file_that_is_emptied_is_read_from_its_start_and_the_rest_from_its_copy() {
 #[test]
 fn rotations_while_no_run_was_there_are_caught_up_with() {
     let (job, options) = (Job::empty(), format!("{FOLLOW} --output rows --checkpoint saved"));
+    let Some(mut gzip) = tool("gzip") else { return };
     job.write("app.log", numbered(1..=2));
     Service::start(&job, "run", ECHO, &options).expect_in("rows", [1]);
     append(&job, "app.log", &numbered([3]));
     Service::start(&job, "run", ECHO, &options).expect_in("rows", 1..3);
     append(&job, "app.log", &numbered([4]));
     rename(&job, "app.log", "app.log.2");
-    assert!(Command::new("gzip").arg(job.path("app.log.2")).status().unwrap().success());
+    assert!(gzip.arg(job.path("app.log.2")).status().unwrap().success());
     rest(20);
     job.write("app.log.1", numbered(5..=6));
     job.write("app.log", numbered(7..=8));

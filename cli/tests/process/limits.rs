@@ -99,6 +99,10 @@ fn every_way_of_piling_up_state_is_stopped() {
     }
     let within = "CREATE QUERY small SELECT a.id FROM e a, e b PATTERN a;b WHERE a.id = b.id WITHIN 1 sec";
     assert_exits(&run(&job, within, "--limit state=16MiB"), 0, "read 200000 events");
+    // Each event makes a hundred waiting matches longer, and none of those needs another timer.
+    let growing = "select * from e match_recognize (measures A.n as n after match skip to next row
+                   pattern (A B+) interval 1 hour define A as A.n < 100)";
+    assert_exits(&run(&self::job(2000), growing, "--limit state=4MiB"), 0, "read 2000 events");
 }
 
 #[test]

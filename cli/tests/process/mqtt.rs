@@ -16,7 +16,7 @@ struct Broker {
 
 impl Broker {
     fn start(job: &Job, address: &str, settings: &str) -> Option<Self> {
-        let (host, port) = address.split_once(':')?;
+        let ((host, port), _clients) = (address.split_once(':')?, tool("mosquitto_pub")?);
         // Started by root, it would become a user that cannot read the job's folder.
         job.write("broker.conf", format!("user root\nmax_queued_messages 0\nlistener {port} {host}\n{settings}\n"));
         let child =

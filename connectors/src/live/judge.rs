@@ -93,7 +93,7 @@ impl Judge {
         let mut times = vec![Times::NONE; parcel.entries.len()];
         if let Some(decoded) = decode_columns(&self.layout, &parcel.chunk) {
             let ends = decoded.events[0].batch.end_times();
-            let row = |line: u64| ends.len().min((line - parcel.chunk.place.first_line) as usize);
+            let row = |line: u64| ends.len().min(line.saturating_sub(parcel.chunk.place.first_line) as usize);
             for (entry, times) in parcel.entries.iter().zip(&mut times) {
                 let own = entry.lines().map_or(&[][..], |lines| &ends[row(lines.start)..row(lines.end)]);
                 own.iter().for_each(|&end| times.add(end, false, entry.wall));

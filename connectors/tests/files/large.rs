@@ -54,9 +54,14 @@ fn a_regular_table_gives_by_columns_what_it_gives_by_rows() {
     ];
     for _ in 0..60 {
         // Most files are without the last choices, which make a row bad.
-        let (choices, ending, has_dates) = (rng.usize(4..=9), ["\n", "\r\n"][rng.usize(..2)], rng.u8(..4) == 0);
+        let (choices, ending, clock) = (rng.usize(4..=9), ["\n", "\r\n"][rng.usize(..2)], rng.u8(..4));
         let row = |at: u32| {
-            let time = if has_dates { format!("2026-01-01T00:00:{at:02}Z") } else { (990 + at).to_string() };
+            let time = match clock {
+                0 => format!("2026-01-01T00:00:{at:02}Z"),
+                // A double would round these into the next millisecond.
+                1 => format!("-17000000000{at:02}000001"),
+                _ => (990 + at).to_string(),
+            };
             cells.iter().fold(time, |row, cells| format!("{row},{}", cells[rng.usize(..choices)]))
         };
         let rows: Vec<String> = ["ts,n,x,t,b".into()].into_iter().chain((0..20).map(row)).collect();

@@ -193,7 +193,8 @@ impl<T: Number, const MEAN: bool> Fold for Total<T, MEAN> {
         (terms, nulls): Self::Input<'_>,
         rows: &[u32],
     ) -> Option<Column> {
-        let has_no_nulls = nulls.is_empty() && states.iter().all(|state| state.1 > 0);
+        let is_null = |&row: &u32| nulls.get(row as usize) == Some(&true);
+        let has_no_nulls = (nulls.is_empty() || !rows.iter().any(is_null)) && states.iter().all(|state| state.1 > 0);
         let runs = (has_no_nulls && !MEAN).then(|| states.iter().map(|state| &state.0).zip(lengths))?;
         T::running(runs, terms, rows).map(Column::from)
     }

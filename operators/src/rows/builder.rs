@@ -72,16 +72,15 @@ impl Builder {
     /// of the last row, and values that fit.
     pub fn extend(&mut self, rows: &[impl Serialize], times: &[Micros], positions: &[Position]) -> bool {
         let Some(count) = self.whole_after.filter(|&count| count == self.uses.len()) else { return false };
-        let fills = |(position, expected): (usize, &Expected)| match expected.how {
-            Use::Nothing => true,
-            Use::Column(column, ty) if expected.constant.is_some() => {
-                let mut only = Only { position, name: expected.constant, column: &mut self.columns[column], ty };
-                rows.iter().all(|row| visit(row, &mut only) == Ok(count))
-            }
-            _ => false,
+        let is_simple = |expected: &Expected| expected.constant.is_some() && !matches!(expected.how, Use::Several);
+        let fills = |(position, expected): (usize, &Expected)| {
+            let Use::Column(column, ty) = expected.how else { return true };
+            let mut only = Only { position, name: expected.constant, column: &mut self.columns[column], ty };
+            rows.iter().all(|row| visit(row, &mut only) == Ok(count))
         };
         let length = self.times.len() + rows.len();
         let is_whole = !self.fields.is_empty()
+            && self.uses.iter().all(is_simple)
             && self.uses.iter().enumerate().all(fills)
             && self.columns.iter().all(|column| column.len() == length);
         if is_whole {

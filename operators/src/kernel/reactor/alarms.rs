@@ -37,7 +37,7 @@ pub(super) struct Alarms<'a> {
     pub slot: u32,
 }
 
-/// A timer that has been set. It is due later than that.
+/// A timer that has been set. It is due after the time at which it was set.
 #[derive(Clone, Copy)]
 pub(super) struct Alarm {
     pub due: Micros,

@@ -270,7 +270,9 @@ impl Recognizer {
                 };
                 for (stretch, _) in matches.extract_if(.., waits).collect::<Vec<_>>() {
                     deadlines.insert(stretch.began + period);
-                    alarms.set(stretch.began + period, Wake::Interval(key.clone()));
+                    if partition.waiting.iter().all(|other| other.began != stretch.began) {
+                        alarms.set(stretch.began + period, Wake::Interval(key.clone()));
+                    }
                     partition.waiting.retain(|shorter| plan.all_matches || shorter.first != stretch.first);
                     partition.waiting.push(stretch);
                 }

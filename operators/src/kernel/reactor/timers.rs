@@ -1,7 +1,7 @@
 //! The timers of a reactor, which fire in an order that depends on no worker.
 //!
 //! The heap holds only times and numbers, so that it stays in the cache. The order within one time is worked out when
-//! that time comes, and a timer that is cancelled stays in the heap until then, or until such timers are the most.
+//! that time comes, and a timer that is cancelled stays in the heap until then, or until half of the heap is such.
 
 use std::cmp::Ordering;
 use std::collections::{BinaryHeap, VecDeque};
@@ -69,7 +69,7 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    /// Returns its number.
+    /// Returns its number. A timer that is set twice takes the room of two, but fires once.
     #[inline]
     pub fn set(&mut self, timer: Timer) -> u32 {
         let number = self.free.pop().unwrap_or_else(|| {
@@ -164,7 +164,7 @@ impl Timers {
     }
 
     pub fn bytes(&self) -> usize {
-        (size_of::<Timer>() + size_of::<Entry>()) * (self.timers.len() - self.free.len() + self.due.len())
+        (size_of::<Timer>() + size_of::<Entry>()) * (self.timers.len() + self.due.len())
     }
 }
 
@@ -182,8 +182,11 @@ mod tests {
         for serial in 0..30_000 {
             let one = (now + 1 + rng.i64(0..[5, 50_000][serial as usize % 2]), rng.u32(..2), rng.u32(..3), serial);
             expected.insert(one);
-            numbers.push((timers.set(timer(one)), one));
-            if rng.u8(..4) > 0 {
+            match timers.set(timer(one)) {
+                _ if serial % 10 == 0 => _ = timers.set(timer(one)),
+                number => numbers.push((number, one)),
+            }
+            if rng.u8(..4) > 0 && !numbers.is_empty() {
                 let (number, one) = numbers.swap_remove(rng.usize(..numbers.len()));
                 expected.remove(&one);
                 timers.cancel(number, &timer(one));

@@ -44,8 +44,8 @@ impl Table {
 
 impl Size for Table {
     fn heap(&self, sample: usize) -> usize {
-        /// An event's slot in one index, and its room in a list.
-        const INDEXED: usize = 12;
+        /// An event's slot in one index, its room in a list, and perhaps its ordinal.
+        const INDEXED: usize = 14;
         let aggregates = self.panes.iter().flat_map(|panes| &panes.aggregators).map(|states| states.heap(sample));
         self.events.heap(sample) + INDEXED * self.indexes.len() * self.events.len() + aggregates.sum::<usize>()
     }

@@ -153,7 +153,8 @@ impl Partitions {
         if self.live < warm::FEWEST_PARTITIONS {
             return;
         }
-        slots.iter().for_each(|&slot| prefetch_at(&self.flat, self.cell(slot, 0)));
+        // These are read, since a processor may ignore most of a long run of prefetches with no work between them.
+        std::hint::black_box(slots.iter().fold(0, |bits, &slot| bits | self.flat[self.cell(slot, 0)]));
         if !are_tables {
             self.warm_states(slots);
         }

@@ -20,7 +20,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::case::Case;
-use crate::peers::epl::{Cores, Epl};
+use crate::peers::epl::{Cores, Epl, Process};
 use crate::peers::flink::Flink;
 use crate::report::Measured;
 use crate::workloads::{STANDARD_EVENTS, WORKLOADS, Workload};
@@ -128,7 +128,18 @@ fn soak_for(length: Duration, epl: &Epl, folder: &Path) -> Result<()> {
 }
 
 fn measure(epl: &Epl, flink: Option<&Flink>, case: &Case) -> Result<Measured> {
-    let (engine, baseline) = (epl.bench(case)?, peers::run_baseline(case)?);
+    /// The engine and the baseline take turns, as do the two kinds of run, so that a busy machine slows both alike.
+    const ROUNDS: usize = 5;
+    let (mut speeds, mut processes) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        speeds.push([epl.bench(case)?, peers::run_baseline(case)?]);
+        processes.push([epl.run(case, Cores::All)?, epl.run(case, Cores::One)?]);
+    }
+    let [engine, baseline] = best_of(speeds, |a, b| if a.events_per_second > b.events_per_second { a } else { b });
+    let [all_cores, one_core] = best_of(processes, |a, b| Process {
+        seconds: a.seconds.min(b.seconds),
+        peak_bytes: a.peak_bytes.max(b.peak_bytes),
+    });
     let flink = flink.map(|flink| flink.bench(case)).transpose()?;
     for (name, peer) in [("epl", &engine)].into_iter().chain(flink.iter().map(|flink| ("Flink", flink))) {
         ensure!(
@@ -138,6 +149,10 @@ fn measure(epl: &Epl, flink: Option<&Flink>, case: &Case) -> Result<Measured> {
             baseline.rows
         );
     }
-    let (all_cores, one_core) = (epl.run(case, Cores::All)?, epl.run(case, Cores::One)?);
     Ok(Measured { workload: case.workload, engine, baseline, flink, all_cores, one_core })
+}
+
+/// The best that each of two has done in any round.
+fn best_of<T>(rounds: Vec<[T; 2]>, better: impl Fn(T, T) -> T) -> [T; 2] {
+    rounds.into_iter().reduce(|[a, b], [c, d]| [better(a, c), better(b, d)]).expect("there are rounds")
 }

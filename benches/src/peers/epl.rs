@@ -57,7 +57,7 @@ impl Epl {
         Throughput::printed_by(job(Command::new(&self.0).arg("bench"), case).args(["--workers", "1"]))
     }
 
-    /// The least time and the most memory of three runs, from CSV to JSON Lines that are thrown away.
+    /// One run, from CSV to JSON Lines that are thrown away.
     pub fn run(&self, case: &Case, cores: Cores) -> Result<Process> {
         let mut command;
         match cores {
@@ -72,17 +72,12 @@ impl Epl {
         }
         job(&mut command, case).stdout(Stdio::null()).stderr(Stdio::piped());
 
-        let mut cost = Process { seconds: f64::INFINITY, peak_bytes: 0 };
-        for _ in 0..3 {
-            let (began, mut messages) = (Instant::now(), String::new());
-            let mut child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
-            child.stderr.take().expect("it is piped").read_to_string(&mut messages)?;
-            let ended = child.wait4()?;
-            ensure!(ended.status.success(), "{command:?} failed: {messages}");
-            cost.seconds = cost.seconds.min(began.elapsed().as_secs_f64());
-            cost.peak_bytes = cost.peak_bytes.max(ended.rusage.maxrss);
-        }
-        Ok(cost)
+        let (began, mut messages) = (Instant::now(), String::new());
+        let mut child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+        child.stderr.take().expect("it is piped").read_to_string(&mut messages)?;
+        let ended = child.wait4()?;
+        ensure!(ended.status.success(), "{command:?} failed: {messages}");
+        Ok(Process { seconds: began.elapsed().as_secs_f64(), peak_bytes: ended.rusage.maxrss })
     }
 }
 

@@ -39,7 +39,7 @@ pub use diagnostic::{Diagnostics, Source, nearest_name};
 pub use limits::{Limit, Limits};
 pub use plan::Plan;
 pub use scalar::Functions;
-pub use syntax::{Socket, editor};
+pub use syntax::{Socket, editor, is_blank};
 pub use value::{Type, Value};
 
 /// What a compilation may be told besides the program's text.

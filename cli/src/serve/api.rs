@@ -95,7 +95,9 @@ fn deploy(service: &Service, request: Request) -> Answer {
     check_name(request.param("name")).map_err(bad_request)?;
     match text_of(&request, service.job.limits().get(Limit::ProgramSize))? {
         // A script that has lost its file must not drop every query.
-        text if text.trim().is_empty() => Err(bad_request("the body is empty; DELETE drops a program")),
+        text if epl_compiler::is_blank(&text) => Err(bad_request(
+            "the body has no statement; `curl -d` joins lines, so use --data-binary; DELETE drops a program",
+        )),
         text => change(service, &request, Some(text.into_owned())),
     }
 }

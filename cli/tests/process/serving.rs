@@ -78,7 +78,9 @@ fn a_change_that_is_refused_changes_nothing() {
     server.assert_refuses("PUT /programs/base", &changed, 409, "?reset=sum");
     server.assert_refuses("DELETE /programs/base", "", 422, "`f`");
     server.assert_refuses("DELETE /programs/rulez", "", 404, "did you mean `rules`?");
-    server.assert_refuses("PUT /programs/rules", " \n", 400, "DELETE");
+    for blank in [" \n", "-- a comment select n from s", "/* a */ ;"] {
+        server.assert_refuses("PUT /programs/rules", blank, 400, "DELETE");
+    }
     server.assert_refuses("PUT /programs/..%2Fx", PAIR, 400, "name");
     server.assert_refuses("PUT /programs/base?rest=sum", &changed, 400, "`reset`");
     server.assert_refuses("GET /rows?query=sun", "", 404, "did you mean `sum`?");

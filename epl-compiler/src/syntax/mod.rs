@@ -33,6 +33,12 @@ pub(crate) fn is_model(text: &str) -> bool {
     text.trim_start_matches(lexer::is_space).starts_with('<')
 }
 
+/// Whether `text` has nothing but spaces, comments and semicolons.
+pub fn is_blank(text: &str) -> bool {
+    let mut lexer = lexer::Lexer::new(0, text);
+    std::iter::from_fn(|| lexer.next(&mut Vec::new())).all(|token| token.is(";"))
+}
+
 /// Parses every source. The query texts inside a SODBASE model are appended to `sources` as files of their own.
 pub(crate) fn parse(
     sources: &mut Vec<Source>,

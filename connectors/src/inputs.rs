@@ -17,7 +17,7 @@ use crate::layout::{self, Layout};
 use crate::live::{Judge, Live, Tap};
 use crate::sort::{self, Span};
 use crate::source::{SourceInfo, SourceSpec};
-use crate::sources::Started;
+use crate::sources::{Kind, Started};
 use crate::spool::Spool;
 use crate::survey::{Survey, Surveyor};
 use crate::{DecimalMark, Error, Peers, ReadOptions};
@@ -124,6 +124,7 @@ impl Inputs {
                     let declared = read.map(|input| input.watermark.unwrap_or(USUAL_LATENESS));
                     let lateness = self.options.lateness.or(declared.max()).unwrap_or(USUAL_LATENESS);
                     let judge = Judge {
+                        is_text: Kind::of(&source.spec, plan, &self.options) != Some(Kind::Messages),
                         source_name: source.name,
                         layout,
                         lateness,

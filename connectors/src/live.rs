@@ -161,7 +161,8 @@ impl Live {
     pub fn start(mut self, threads: usize, wake: impl Fn() + Send + Clone + 'static) -> Rounds {
         let ((sender, receiver), (first_turn, baton), mark) = (bounded(2), bounded(1), self.first_mark());
         self.tap.go_back_to(mark.clone(), wake.clone());
-        let rows_ahead = RowsAhead::new(&std::mem::take(&mut self.waiting), &self.judge.plan.limits);
+        let rows_ahead =
+            RowsAhead::new(&std::mem::take(&mut self.waiting), &self.judge.plan.limits, self.judge.is_text);
         first_turn.send(Baton { mark, rows_ahead }).expect("the receiver is at hand");
         let shared = Arc::new(Shared { live: self, is_stopped: AtomicBool::new(false), turn: Mutex::new(baton) });
         for _ in 0..threads {

@@ -125,6 +125,18 @@ fn a_new_version_gets_no_refused_row_and_tells_of_those_that_it_cannot_use() {
 }
 
 #[test]
+fn a_new_statement_of_a_context_gets_no_null_for_a_cell_that_cannot_be_read() {
+    let job = Job::empty();
+    let server = Server::start(&job, OPTIONS);
+    server.ok("PUT /programs/base", format!("{BASE} @name('old') context P select max(n) as x from s"));
+    server.ok("POST /events/s", events([1, 20, 21, 22]).replace("1021", "\"?\""));
+    server.ok("PUT /programs/more", "@name('new') context P select coalesce(m, 0) as x from s");
+    server.ok("POST /events/s", events([50]));
+    assert_eq!(server.stop(), Some(0));
+    assert_eq!(written(&job)["new"], [1020, 1022]);
+}
+
+#[test]
 fn waiting_rows_are_found_in_a_file_and_in_a_journal_that_has_been_trimmed() {
     let job = Job::empty();
     job.write("s.jsonl", events([1, 1000]));

@@ -273,3 +273,17 @@ fn a_pipe_that_carries_on_after_a_crash_loses_nothing_even_in_mid_line() {
         run.expect_in("rows", [1, 3, 7, 17, 37]);
     }
 }
+
+#[test]
+fn a_pipe_may_have_any_number_of_rows_that_are_dated_ahead() {
+    let job = Job::empty();
+    job.write("p.epl", "select count(*) as n from s having count(*) = 30000");
+    job.write(
+        "s.csv",
+        (0..30_000u64).fold("ts\n".to_owned(), |text, at| text + &format!("{}\n", 32_503_680_000_000 + at)),
+    );
+    let script = r#"cat s.csv | "$0" run p.epl --input s=- --limit state=64MiB"#;
+    let mut command = std::process::Command::new("sh");
+    let output = command.args(["-c", script, env!("CARGO_BIN_EXE_epl")]).current_dir(job.path("")).output().unwrap();
+    crate::job::assert_exits(&output, 0, "1 row\n");
+}

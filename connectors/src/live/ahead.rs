@@ -26,11 +26,12 @@ pub(super) struct RowsAhead {
 }
 
 impl RowsAhead {
-    pub fn new(waiting: &Waiting, limits: &Limits) -> Self {
+    /// A source that `is_text`, a pipe or a file, may well be a recording. Only the limit on state bounds its rows.
+    pub fn new(waiting: &Waiting, limits: &Limits, is_text: bool) -> Self {
         let rows: BinaryHeap<_> =
             waiting.ahead.iter().map(|row| Reverse((row.end, row.text.len() + ROW_BYTES))).collect();
         let bytes = rows.iter().map(|Reverse(row)| row.1).sum();
-        Self { rows, bytes, most_bytes: limits.get(Limit::State) / PARTS_OF_STATE }
+        Self { rows, bytes, most_bytes: if is_text { usize::MAX } else { limits.get(Limit::State) / PARTS_OF_STATE } }
     }
 
     /// Counts a row that is far ahead of `wall`, or says why it is refused.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use epl_compiler::time::Micros;
 use serde::{Deserialize, Serialize};
 
+use super::ahead::FAR;
 use super::entry::{Change, Entry};
 
 /// It is part of the checkpoint format.
@@ -40,15 +41,26 @@ pub(super) struct Times {
     has_stamps: bool,
     /// The latest end of all, whatever the wall clock says.
     pub furthest: Micros,
+    /// The latest end of those that are not [far ahead](FAR).
+    pub latest_near: Micros,
 }
 
 impl Times {
-    pub const NONE: Self =
-        Self { earliest: Micros::MAX, latest: None, disorder: 0, has_stamps: false, furthest: Micros::MIN };
+    pub const NONE: Self = Self {
+        earliest: Micros::MAX,
+        latest: None,
+        disorder: 0,
+        has_stamps: false,
+        furthest: Micros::MIN,
+        latest_near: Micros::MIN,
+    };
 
     #[inline]
     pub fn add(&mut self, end: Micros, is_stamped: bool, wall: Micros) {
         self.furthest = self.furthest.max(end);
+        if end <= wall + FAR {
+            self.latest_near = self.latest_near.max(end);
+        }
         if is_stamped {
             self.has_stamps = true;
             return;

@@ -31,6 +31,8 @@ pub(crate) struct Judge {
     pub lateness: Micros,
     pub plan: Arc<Plan>,
     pub keeps_late_rows: bool,
+    /// Whether the source is a pipe or a followed file, and not one of messages.
+    pub is_text: bool,
 }
 
 /// Entries, and the text of them all.
@@ -123,7 +125,7 @@ impl Judge {
             doubtful.push(may_refuse.then(|| (clock.clone(), clock.ceiling(entry), Times::NONE)));
             clock.pass(entry, times, self.lateness);
             mark.totals.add(entry);
-            latest = latest.max(times.furthest.min(entry.wall + FAR));
+            latest = latest.max(times.latest_near);
         }
         let (mut left_out, mut ahead) = (Vec::new(), Vec::new());
         if doubtful.iter().any(Option::is_some) {

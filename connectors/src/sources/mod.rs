@@ -24,7 +24,7 @@ use crate::{Address, Error, ReadOptions, SourceSpec, layout};
 
 /// How an input is read, if not as a regular file.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(crate) enum Kind {
     Pipe,
     Followed,
     /// JSON Lines from the network, or from a source of the user's.
@@ -32,7 +32,7 @@ enum Kind {
 }
 
 impl Kind {
-    fn of(spec: &SourceSpec, draft: &Plan, options: &ReadOptions) -> Option<Self> {
+    pub fn of(spec: &SourceSpec, draft: &Plan, options: &ReadOptions) -> Option<Self> {
         // A compressed file does not grow, and a table with no times holds from the beginning.
         let may_grow = || !spec.is_stdin() && !spec.is_packed() && !layout::is_timeless(spec, draft, options);
         if spec.address().is_some() || options.taps.has(&spec.name()) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use epl_compiler::plan::{Family, Feed, NodeId, Route};
+use epl_compiler::plan::{Family, Feed, Kernel, NodeId, Route};
 use epl_compiler::time::Micros;
 use epl_compiler::{Plan, Type, Value};
 use serde::de::DeserializeOwned;
@@ -201,9 +201,20 @@ impl<'a> Loader<'a> {
         let Some(refill) = self.resume.refilled(first, input).filter(|_| part(input) == Part::Queue(input)) else {
             return Some(listings);
         };
+        // An event that could not be read again would reach a new statement with nulls for the columns that it lacks.
+        let lacks_columns = |origin: &Origin| origin.feeds[input].as_ref().is_some_and(|feed| feed.1.contains(&None));
+        if matches!(self.plan().nodes[self.node].kernel, Kernel::Reactor(_))
+            && !self.plan().streams[self.feed(input).stream].is_written
+            && self.origins(variant).iter().any(lacks_columns)
+        {
+            listings.clear();
+        }
         // An event that is in both must be made one before it is routed, since the saved one may lack its key.
         let (mut all, overlaps) = (refill.clone(), !listings.is_empty());
         listings.into_iter().for_each(|listing| all.append(listing.0));
+        if all.is_empty() {
+            return Some(Vec::new());
+        }
         Some(vec![(if overlaps { coalesce(&all.sorted()) } else { all }, Vec::new())])
     }
 

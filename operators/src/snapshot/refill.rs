@@ -84,6 +84,6 @@ impl Resume {
 
     /// What [`Resume::refill`] has given one queue, in no order.
     pub(super) fn refilled(&self, node: NodeId, input: usize) -> Option<&Batch> {
-        self.refills.get(&(node, input)).map(|refill| &refill.events).filter(|events| !events.is_empty())
+        self.refills.get(&(node, input)).map(|refill| &refill.events)
     }
 }
